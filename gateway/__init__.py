@@ -1,0 +1,41 @@
+"""Bitmap Gateway's SDK: `Backend` and `SyncBackend` for services, `Client` for bots and tests."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from msgspec import Raw as Raw
+
+    from gateway.protocol.errors import BadRequest as BadRequest
+    from gateway.protocol.errors import Conflict as Conflict
+    from gateway.protocol.errors import Forbidden as Forbidden
+    from gateway.protocol.errors import GatewayError as GatewayError
+    from gateway.protocol.errors import RateLimited as RateLimited
+    from gateway.protocol.errors import Stale as Stale
+    from gateway.protocol.errors import Unavailable as Unavailable
+    from gateway.protocol.limits import Limits as Limits
+    from gateway.protocol.tokens import create_token as create_token
+    from gateway.sdk.backend import Backend as Backend
+
+# Loaded on first use, so that each command and each program pays only for what it needs.
+_HOMES = {
+    "Raw": "msgspec",
+    "BadRequest": "gateway.protocol.errors",
+    "Conflict": "gateway.protocol.errors",
+    "Forbidden": "gateway.protocol.errors",
+    "GatewayError": "gateway.protocol.errors",
+    "RateLimited": "gateway.protocol.errors",
+    "Stale": "gateway.protocol.errors",
+    "Unavailable": "gateway.protocol.errors",
+    "Limits": "gateway.protocol.limits",
+    "create_token": "gateway.protocol.tokens",
+    "Backend": "gateway.sdk.backend",
+}
+
+if not TYPE_CHECKING:
+    __all__ = [*_HOMES]
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'gateway' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,42 @@
+"""`gateway acl`."""
+
+from cyclopts import App
+
+from gateway.cli.options import Redis, open_tenant
+
+acl = App(name="acl", help="Change and inspect who may read what.")
+
+
+@acl.command
+async def join(tenant: str, group: str, users: list[str], /, *, store: Redis = None) -> None:
+    """Add users to a group."""
+    async with open_tenant(tenant, store) as target:
+        await target.join(group, users)
+
+
+@acl.command
+async def leave(tenant: str, group: str, users: list[str], /, *, store: Redis = None) -> None:
+    """Take users out of a group."""
+    async with open_tenant(tenant, store) as target:
+        await target.leave(group, users)
+
+
+@acl.command
+async def grant(tenant: str, group: str, teams: list[str], /, *, write: bool = False, store: Redis = None) -> None:
+    """Let a group read teams, and with --write also send to them."""
+    async with open_tenant(tenant, store) as target:
+        await target.grant(group, teams, write=write)
+
+
+@acl.command
+async def revoke(tenant: str, group: str, teams: list[str], /, *, store: Redis = None) -> None:
+    """Take teams from a group."""
+    async with open_tenant(tenant, store) as target:
+        await target.revoke(group, teams)
+
+
+@acl.command
+async def trust(tenant: str, /, *, store: Redis = None) -> None:
+    """Accept a stale tenant's access as Redis has it now, and open its teams again."""
+    async with open_tenant(tenant, store) as target:
+        print("Team messages flow again." if await target.trust() else "The tenant was not stale.")

@@ -1,0 +1,19 @@
+"""What several commands share."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from gateway.node.settings import RedisSettings
+from gateway.sdk.backend import Backend
+from gateway.sdk.tenant import Tenant
+
+Redis = Annotated[RedisSettings | None, Parameter(name="*", group="Redis")]
+
+
+@asynccontextmanager
+async def open_tenant(name: str, redis: RedisSettings | None) -> AsyncIterator[Tenant]:
+    async with Backend(**(redis or RedisSettings()).options()) as backend:
+        yield backend.tenant(name)

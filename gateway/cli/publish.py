@@ -1,0 +1,55 @@
+"""`gateway publish`."""
+
+import os
+import sys
+from typing import Annotated
+
+import msgspec
+from cyclopts import Parameter
+
+from gateway.cli.options import Redis, open_tenant
+from gateway.protocol import json
+
+
+async def publish(
+    tenant: str,
+    data: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    team: list[str] | None = None,
+    user: list[str] | None = None,
+    all: Annotated[bool, Parameter(negative=())] = False,
+    exclude: list[str] | None = None,
+    id: str | None = None,
+    durable: bool = True,
+    notify_offline: Annotated[bool, Parameter(negative=())] = False,
+    store: Redis = None,
+) -> None:
+    """Publish a message, and print its cursor.
+
+    Args:
+        tenant: The tenant to publish in.
+        data: Any JSON value, or - to read it from standard input.
+        team: A team to reach. Repeat it for more.
+        user: A user to reach. Repeat it for more.
+        all: Reach every socket of the tenant.
+        exclude: A user to leave out. Repeat it for more.
+        id: Publishes the message once, however often the command is repeated within 15 minutes.
+        durable: Log it, for clients that are away.
+        notify_offline: Tell backends who was offline.
+    """
+    text = sys.stdin.buffer.read() if data == "-" else os.fsencode(data)
+    # Checked alone, so that it cannot close the message's own braces and add fields.
+    value = json.decode(msgspec.json.Decoder(msgspec.Raw), text, "data (text needs JSON's double quotes)")
+    async with open_tenant(tenant, store) as target:
+        receipt = await target.publish(
+            value,
+            teams=team,
+            users=user,
+            all=all,
+            exclude=exclude,
+            id=id,
+            durable=durable,
+            notify_offline=notify_offline,
+        )
+    print(msgspec.json.encode(receipt._asdict()).decode())

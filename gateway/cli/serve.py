@@ -1,0 +1,42 @@
+"""`gateway serve`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from gateway.cli.options import Redis
+from gateway.node import node
+from gateway.node.settings import NodeSettings, RedisSettings, Settings
+from gateway.protocol.errors import Misconfigured
+from gateway.protocol.limits import Limits
+from gateway.routing.settings import RoutingSettings
+from gateway.sockets.settings import SocketSettings
+
+_MAY_BE_ZERO = {"cache_size", "drain_delay", "drain_spread"}
+
+
+def serve(
+    *,
+    store: Redis = None,
+    process: Annotated[NodeSettings | None, Parameter(name="*", group="Node")] = None,
+    sockets: Annotated[SocketSettings | None, Parameter(name="*", group="Sockets")] = None,
+    routing: Annotated[RoutingSettings | None, Parameter(name="*", group="Routing")] = None,
+    limits: Annotated[Limits | None, Parameter(name="*", group="Messages")] = None,
+) -> None:
+    """Run a gateway node.
+
+    It needs a Redis, and a key for tokens in GATEWAY_JWT_SECRET, GATEWAY_JWT_PUBLIC_KEY or GATEWAY_JWKS_URL.
+    """
+    settings = Settings(
+        store or RedisSettings(),
+        process or NodeSettings(),
+        sockets or SocketSettings(),
+        routing or RoutingSettings(),
+        limits or Limits(),
+    )
+    for group in asdict(settings).values():
+        for name, value in group.items():
+            if type(value) in (int, float) and not (value > 0 or (value == 0 and name in _MAY_BE_ZERO)):
+                raise Misconfigured(f"--{name.replace('_', '-')} must be positive, not {value}.")
+    node.serve(settings)

@@ -1,0 +1,1 @@
+"""One gateway process: its settings, its parts wired together, and its end."""

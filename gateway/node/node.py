@@ -1,0 +1,113 @@
+"""Wiring one process together, and stopping it."""
+
+import asyncio
+import gc
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import closing, suppress
+from http import HTTPStatus
+
+import anyio
+import structlog
+
+from gateway.node import ports
+from gateway.node.logs import configure_logs
+from gateway.node.settings import Settings, secret
+from gateway.protocol.errors import GatewayError, Unavailable
+from gateway.routing.router import Router
+from gateway.sockets.auth import Authenticator, AuthSettings
+from gateway.sockets.server import Page, SocketServer
+from gateway.sockets.writer import Writer
+from gateway.store.redis import Store
+
+_log = structlog.get_logger()
+
+
+class Node:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.authenticator = Authenticator(
+            AuthSettings(
+                secret=secret("JWT_SECRET"),
+                public_key=secret("JWT_PUBLIC_KEY"),
+                jwks_url=settings.node.jwks_url,
+                jwks_refresh=settings.node.jwks_refresh,
+                issuer=settings.node.jwt_issuer,
+                audience=settings.node.jwt_audience,
+            )
+        )
+        self.store = Store(**settings.store.options())
+        self._router: Router | None = None
+        self._draining = False
+
+    @property
+    def is_ready(self) -> bool:
+        return not self._draining and self._router is not None and self._router.shards.reachable
+
+    async def run(self, listener: socket.socket, on_ready: Callable[[], None] | None = None) -> None:
+        """Serves until SIGTERM or SIGINT, then drains."""
+        settings = self.settings
+        with closing(self.store), anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+            await self._reach_redis()
+            async with anyio.create_task_group() as tasks:
+                writer = Writer(settings.sockets.max_total_unsent_bytes)
+                router = self._router = Router(self.store, settings.routing, settings.limits, writer.lane, tasks)
+                capacity = ports.socket_capacity()
+                pages = {"healthz": lambda: Page(HTTPStatus.OK, "ok\n"), "readyz": self._readiness}
+                server = SocketServer(
+                    settings.sockets, settings.sockets.max_sockets or capacity, self.authenticator, router, tasks, pages
+                )
+                router.start()
+                tasks.start_soon(server.sweep, name="sweep")
+                tasks.start_soon(self.authenticator.keep_keys_fresh, name="keys")
+                with closing(
+                    await asyncio.get_running_loop().create_server(server.accept, sock=listener, backlog=ports.BACKLOG)
+                ):
+                    _log.info("Listening", url=f"ws://{ports.address_of(listener)}/ws")
+                    _calm_collector()
+                    if on_ready:
+                        on_ready()
+                    # Someone at a terminal has no load balancer to wait for.
+                    delay = settings.node.drain_delay if await anext(signals) == signal.SIGTERM else 0
+                    with anyio.move_on_after(settings.node.drain_timeout):
+                        await self._drain(server, router, delay)
+                tasks.cancel_scope.cancel()
+
+    async def _reach_redis(self) -> None:
+        try:
+            await self.store.topology.refresh()
+        except GatewayError as error:
+            raise Unavailable(
+                f"{error}\nThe gateway needs a Redis 7+ or Valkey server: name one with --redis URL, "
+                "or try `gateway demo`, which brings its own."
+            ) from None
+
+    async def _drain(self, server: SocketServer, router: Router, delay: float) -> None:
+        self._draining = True
+        _log.info("Draining", sockets=len(server.clients))
+        await anyio.sleep(delay)
+        await server.drain(self.settings.node.drain_spread)
+        if router.shards.reachable:
+            with suppress(Unavailable):  # then its lease runs out, and another node clears its users
+                await router.lease.end()
+
+    def _readiness(self) -> Page:
+        if self.is_ready:
+            return Page(HTTPStatus.OK, "ready\n")
+        return Page(HTTPStatus.SERVICE_UNAVAILABLE, "draining\n" if self._draining else "Redis is unavailable\n")
+
+
+def serve(settings: Settings, on_ready: Callable[[], None] | None = None) -> None:
+    configure_logs(settings.node.log_level, settings.node.log_format)
+    node = Node(settings)
+    with ports.listen(settings.node.bind, "--bind") as listener:
+        anyio.run(node.run, listener, on_ready, backend_options={"use_uvloop": sys.platform != "win32"})
+
+
+def _calm_collector() -> None:
+    """Sockets live long and leave no cycles, so the collector's walks over them would be pauses for nothing."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)

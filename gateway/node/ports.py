@@ -1,0 +1,44 @@
+"""Listening sockets, and how many connections the process can hold."""
+
+import socket
+import sys
+from urllib.parse import urlsplit
+
+from gateway.protocol.errors import Misconfigured
+
+BACKLOG = 4096
+_RESERVED_DESCRIPTORS = 96
+"""For links to Redis, the API and the event loop, so that a crowd of clients cannot cut the node off."""
+
+
+def listen(address: str, option: str) -> socket.socket:
+    try:
+        parts = urlsplit(f"//{address}")
+        host, port = parts.hostname or "0.0.0.0", parts.port
+    except ValueError:
+        port = None
+    if port is None:
+        raise Misconfigured(f"{option} must be HOST:PORT, such as 127.0.0.1:8000, not {address!r}.")
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=BACKLOG
+        )
+    except OSError as error:
+        raise Misconfigured(f"Cannot listen on {address}: {error.strerror}. Choose another with {option}.") from None
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def socket_capacity() -> int:
+    """Raises the limit on open files as far as allowed, and returns how many of them clients may take."""
+    if sys.platform == "win32":
+        return 16_384
+    import resource
+
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    limit = 24_576 if hard == resource.RLIM_INFINITY else hard  # macOS says unlimited, and means less
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+    return max(limit - _RESERVED_DESCRIPTORS, 1)

@@ -1,0 +1,83 @@
+"""Everything that `gateway serve` can be told. Each field is an option and a variable; its docstring is its help."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from gateway.protocol.errors import Misconfigured
+from gateway.protocol.limits import Limits
+from gateway.routing.settings import RoutingSettings
+from gateway.sockets.settings import SocketSettings
+
+
+def secret(name: str) -> str | None:
+    """From the variable `GATEWAY_<name>`, or the file that `GATEWAY_<name>_FILE` names.
+
+    Never from an option, which every user of the machine could read.
+    """
+    variable = f"GATEWAY_{name}"
+    if not (path := os.environ.get(f"{variable}_FILE")):
+        return os.environ.get(variable) or None
+    try:
+        return Path(path).read_text("utf-8").strip()
+    except (OSError, UnicodeDecodeError) as error:
+        raise Misconfigured(f"Cannot read {variable}_FILE: {error}") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RedisSettings:
+    redis: str = field(default="redis://localhost:6379", repr=False)
+    """redis://, rediss://, unix:// or redis+sentinel://host:port,host:port/name. For a Cluster, any of its nodes."""
+    prefix: str | None = None
+    """Goes before every key and channel. By default nothing on database 0, and `db3:` on database 3."""
+    redis_timeout: float = 5
+    """Seconds of silence after which a link to Redis counts as broken."""
+    wait_for_replicas: bool = True
+    """Acknowledge a removal of access only once the connected replicas have it."""
+
+    def options(self) -> dict[str, Any]:
+        """The arguments of `Backend` and `Store`."""
+        return {
+            "url": self.redis,
+            "prefix": self.prefix,
+            "timeout": self.redis_timeout,
+            "wait_for_replicas": self.wait_for_replicas,
+            "password": secret("REDIS_PASSWORD"),
+            "sentinel_password": secret("SENTINEL_PASSWORD"),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeSettings:
+    bind: str = "127.0.0.1:8000"
+    """Address of the WebSocket port."""
+    api_bind: str = "127.0.0.1:8001"
+    """Address of the HTTP API, metrics and console."""
+    jwks_url: str | None = None
+    """Where to fetch the public keys of tokens, instead of GATEWAY_JWT_SECRET or GATEWAY_JWT_PUBLIC_KEY."""
+    jwks_refresh: float = 300
+    """Seconds between fetches of the JWKS. A token with an unknown key causes one at once."""
+    jwt_issuer: str | None = None
+    """The iss that tokens must have."""
+    jwt_audience: str | None = None
+    """The aud that tokens must have."""
+    drain_delay: float = 2
+    """Seconds from failing readiness on SIGTERM to closing sockets, for load balancers to notice."""
+    drain_spread: float = 3
+    """Seconds over which a draining node closes its sockets."""
+    drain_timeout: float = 20
+    """Seconds after SIGTERM by which the process exits, whatever is unfinished."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least severe events to log."""
+    log_format: Literal["text", "json"] = "text"
+    """Lines of key=value pairs, or of JSON."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    store: RedisSettings = field(default_factory=RedisSettings)
+    node: NodeSettings = field(default_factory=NodeSettings)
+    sockets: SocketSettings = field(default_factory=SocketSettings)
+    routing: RoutingSettings = field(default_factory=RoutingSettings)
+    limits: Limits = field(default_factory=Limits)

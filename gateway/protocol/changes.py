@@ -1,0 +1,81 @@
+"""Changes to who may read what."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+
+import msgspec
+
+from gateway.protocol.errors import BadRequest
+from gateway.protocol.ids import parse_id, parse_ids
+
+Version = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None
+
+
+class _Change(msgspec.Struct, tag_field="op", forbid_unknown_fields=True):
+    """Ids arrive as anything, and are checked and turned into text on construction."""
+
+
+class _Membership(_Change):
+    group: Any
+    users: Any
+
+    def __post_init__(self) -> None:
+        self.group, self.users = parse_id(self.group, "group"), parse_ids(self.users, "user")
+
+
+class _Grants(_Change):
+    group: Any
+    teams: Any
+
+    def __post_init__(self) -> None:
+        self.group, self.teams = parse_id(self.group, "group"), parse_ids(self.teams, "team")
+
+
+class Join(_Membership, tag="join"):
+    pass
+
+
+class Leave(_Membership, tag="leave"):
+    pass
+
+
+class Grant(_Grants, tag="grant"):
+    write: bool = False
+
+
+class Revoke(_Grants, tag="revoke"):
+    pass
+
+
+class SetGroups(_Change, tag="set_groups"):
+    user: Any
+    groups: Any
+    version: Version = None
+
+    def __post_init__(self) -> None:
+        self.user, self.groups = parse_id(self.user, "user"), parse_ids(self.groups, "group")
+
+
+class SetTeams(_Grants, tag="set_teams"):
+    write: Any = False
+    """True for all of `teams`, or the ones among them that are writable."""
+    version: Version = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.write, bool):
+            self.write = self.teams if self.write else []
+        self.write = parse_ids(self.write, "team")
+        if unlisted := set(self.write).difference(self.teams):
+            raise BadRequest(f'"write" names the team {min(unlisted)!r}, which is not in "teams".')
+
+
+Change = Join | Leave | Grant | Revoke | SetGroups | SetTeams
+
+
+def parse_changes(changes: Iterable[Change | Mapping[str, object]]) -> list[Change]:
+    """Checks every change, so that a bad one stops them all."""
+    try:
+        return msgspec.convert(list(changes), list[Change])
+    except (msgspec.ValidationError, TypeError) as error:
+        raise BadRequest(f"Bad change: {error}") from None

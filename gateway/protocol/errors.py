@@ -1,0 +1,49 @@
+"""Every failure that a caller can act on. `code` is stable; the text names the cause and the cure."""
+
+
+class GatewayError(Exception):
+    code = "error"
+
+
+class BadRequest(GatewayError, ValueError):
+    """The input is malformed or past a limit. Nothing was changed."""
+
+    code = "bad_request"
+
+
+class Forbidden(GatewayError):
+    """The user may not do this. Nothing was changed."""
+
+    code = "forbidden"
+
+
+class RateLimited(GatewayError):
+    """The user did this too often. Nothing was changed."""
+
+    code = "rate_limited"
+
+
+class Stale(GatewayError):
+    """Redis lost a removal of access, so the tenant's teams are closed until a sync or `trust`."""
+
+    code = "stale"
+
+
+class Conflict(GatewayError):
+    """Another operation took this one's place."""
+
+    code = "conflict"
+
+
+class Unavailable(GatewayError):
+    """Redis could not do it, or did not say that it had. The outcome is unknown."""
+
+    code = "unavailable"
+
+
+class RedisFull(Unavailable):
+    """Redis is at its memory limit."""
+
+
+class Misconfigured(Unavailable):
+    """A setting, a password, a permission or the stored format is wrong, so trying again will not help."""

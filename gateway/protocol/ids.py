@@ -1,0 +1,48 @@
+"""The ids of tenants, users, groups, teams and messages."""
+
+import re
+import reprlib
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from uuid import UUID
+
+from gateway.protocol.errors import BadRequest
+
+Id = str | int | UUID
+
+MAX_ID_BYTES = 256
+_NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def parse_id(value: object, kind: str) -> str:
+    """The text of an id. `kind` says in an error what it identifies."""
+    if isinstance(value, bool) or not isinstance(value, Id):
+        raise BadRequest(f"A {kind} id must be text or an integer, not {reprlib.repr(value)}.")
+    text = str.__str__(value) if isinstance(value, str) else str(value)  # an enum member means its value
+    if _NOT_TEXT.search(text):
+        raise BadRequest(f"The {kind} id {reprlib.repr(text)} holds a control character or is not valid Unicode.")
+    size = len(text.encode())
+    if not 0 < size <= MAX_ID_BYTES:
+        raise BadRequest(f"The {kind} id {reprlib.repr(text)} is {size} bytes; it must be 1 to {MAX_ID_BYTES}.")
+    return text
+
+
+def parse_ids(values: Iterable[object], kind: str) -> list[str]:
+    """The text of each id, in order and without repeats."""
+    # A string is iterable too, and would silently become one id per letter.
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise BadRequest(f"Expected a list of {kind} ids, not {reprlib.repr(values)}.")
+    return list(dict.fromkeys(parse_id(value, kind) for value in values))
+
+
+def parse_tenant(value: object) -> str:
+    tenant = parse_id(value, "tenant")
+    if "{" in tenant or "}" in tenant:
+        raise BadRequest(f"The tenant id {reprlib.repr(tenant)} holds a brace, which Redis Cluster reserves.")
+    return tenant
+
+
+@lru_cache(maxsize=32_768, typed=True)
+def parse_team(value: str | int) -> str:
+    """`parse_id` for the few names that come with nearly every message."""
+    return parse_id(value, "team")

@@ -1,0 +1,32 @@
+"""The limits on what comes in."""
+
+from dataclasses import dataclass
+
+KIB = 1024
+MIB = 1024 * KIB
+GIB = 1024 * MIB
+
+CLOCK_LEEWAY = 10
+MAX_TOKEN_LIFETIME = 30 * 24 * 3600
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limits:
+    """What one published message may hold."""
+
+    max_message_bytes: int = MIB
+    """Size of a published message."""
+    max_nesting: int = 128
+    """Depth of the JSON in a message's data."""
+    max_teams: int = 1_000
+    """Teams that one message may name."""
+    max_users: int = 10_000
+    """Users that one message may name as targets, and as many again to exclude."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rate:
+    """At most `count` times in any `seconds`."""
+
+    count: int
+    seconds: float

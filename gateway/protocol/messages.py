@@ -1,0 +1,100 @@
+"""A published message: whom it is for, and its data as raw bytes."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from gateway.protocol import json
+from gateway.protocol.errors import BadRequest
+from gateway.protocol.ids import parse_id, parse_ids, parse_team
+from gateway.protocol.limits import Limits
+
+_Ids = list[str | int] | None
+
+
+class RawJson(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """A message as `PUBLISH` takes it. A null counts as an absent field."""
+
+    data: msgspec.Raw
+    teams: _Ids = None
+    users: _Ids = None
+    all: bool | None = None
+    exclude: _Ids = None
+    id: str | int | None = None
+
+
+class MessageJson(RawJson, gc=False):
+    """A message as the SDK, the HTTP API and the command line take it."""
+
+    durable: bool | None = None
+    notify_offline: bool | None = None
+
+
+class Message(msgspec.Struct, gc=False):
+    data: msgspec.Raw
+    teams: Sequence[str]
+    users: Sequence[str]
+    all: bool
+    exclude: Sequence[str]
+    id: str | None
+    durable: bool = False
+    notify_offline: bool = False
+
+
+_RAW = msgspec.json.Decoder(RawJson)
+_FULL = msgspec.json.Decoder(MessageJson)
+
+
+def parse_raw(payload: bytes, limits: Limits) -> Message:
+    """A message from a plain `PUBLISH`."""
+    if len(payload) > limits.max_message_bytes:
+        raise _too_large(payload, limits)
+    return _normalise(json.decode(_RAW, payload, "message", limits.max_nesting), limits)
+
+
+def parse_message(payload: bytes, limits: Limits) -> Message:
+    """A message on its way into Redis through a script."""
+    if len(payload) > limits.max_message_bytes:
+        raise _too_large(payload, limits)
+    fields = json.decode(_FULL, payload, "message", limits.max_nesting)
+    message = _normalise(fields, limits)
+    message.durable = fields.durable is not False
+    message.notify_offline = bool(fields.notify_offline)
+    return message
+
+
+def parse_accepted(body: str) -> Message:
+    """A message that its publisher checked. It was acknowledged, so no limit of this process may drop it."""
+    return _normalise(_FULL.decode(body), None)
+
+
+def _normalise(fields: RawJson, limits: Limits | None) -> Message:
+    teams, users, exclude = fields.teams, fields.users, fields.exclude
+    if teams is None and users is None and not fields.all:
+        raise BadRequest('The message has no target. Give "teams", "users" or "all": true.')
+    if limits:
+        if teams and len(teams) > limits.max_teams:
+            raise _too_many(len(teams), "teams", "max_teams", limits.max_teams)
+        if users and len(users) > limits.max_users:
+            raise _too_many(len(users), "users", "max_users", limits.max_users)
+        if exclude and len(exclude) > limits.max_users:
+            raise _too_many(len(exclude), "users to exclude", "max_users", limits.max_users)
+    return Message(
+        fields.data,
+        [*map(parse_team, teams)] if teams else (),
+        parse_ids(users, "user") if users else (),
+        fields.all is True,
+        parse_ids(exclude, "user") if exclude else (),
+        None if fields.id is None else parse_id(fields.id, "message"),
+    )
+
+
+def _too_large(payload: bytes, limits: Limits) -> BadRequest:
+    return BadRequest(
+        f"The message is {len(payload)} bytes; the limit (max_message_bytes) is {limits.max_message_bytes}. "
+        "Split it into smaller messages."
+    )
+
+
+def _too_many(count: int, what: str, setting: str, limit: int) -> BadRequest:
+    return BadRequest(f"The message names {count} {what}; the limit ({setting}) is {limit}.")

@@ -1,0 +1,1 @@
+"""From a tenant's channels to the sockets that may hear them."""

@@ -1,0 +1,121 @@
+"""Which of this node's sockets a message is for: resolved in Redis, then remembered."""
+
+from collections import OrderedDict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from gateway.protocol.events import AccessChanged
+from gateway.protocol.messages import Message
+from gateway.routing import metrics
+from gateway.routing.roster import Member, Roster
+from gateway.routing.sockets import Socket
+from gateway.store.resolver import resolve
+from gateway.store.script import Scope
+
+
+class AccessDiff(NamedTuple):
+    member: Member
+    granted: set[str]
+    revoked: set[str]
+
+
+class Audiences:
+    """Between `prepare` and `trim` it holds all that a batch needs, whatever its capacity.
+
+    An audience only ever holds sockets whose member has that team, which is how a closing socket finds its entries.
+    """
+
+    def __init__(self, holder: Scope, roster: Roster, capacity: int, stale: bool) -> None:
+        self.stale = stale
+        self._holder = holder
+        self._roster = roster
+        self._capacity = capacity
+        self._cache: OrderedDict[str, set[Socket]] = OrderedDict()
+
+    def add(self, socket: Socket, member: Member) -> None:
+        for team in member.teams:
+            if (audience := self._cache.get(team)) is not None:
+                audience.add(socket)
+
+    def remove(self, socket: Socket, member: Member) -> None:
+        for team in member.teams:
+            if audience := self._cache.get(team):
+                audience.discard(socket)
+
+    async def prepare(self, teams: set[str], changes: Collection[AccessChanged] = ()) -> list[AccessDiff]:
+        """Resolves what a batch's messages need and what its changes touch, and updates the members' teams.
+
+        Redis answers with access as it is now. That is later than anything in the batch and earlier than its
+        delivery, so one answer is right for all of it.
+        """
+        if self.stale:
+            self._cache.update((team, set()) for team in teams)
+            return []
+        changed, suspects = self._invalidate(changes) if changes else (set(), ())
+        missing = [*teams.difference(self._cache).union(changed)]
+        hits = teams.difference(missing)
+        metrics.CACHE_HITS.inc(len(hits))
+        for team in hits:
+            self._cache.move_to_end(team)
+        if not missing:
+            return []
+
+        metrics.CACHE_MISSES.inc(len(missing))
+        resolved = await resolve(self._holder, missing)
+        find = self._roster.by_index.get
+        readers = {team: [*filter(None, map(find, found))] for team, found in zip(missing, resolved, strict=True)}
+        diffs = _update_teams(suspects, {team: readers[team] for team in changed})
+        for team, members in readers.items():
+            self._cache[team] = {socket for member in members if team in member.teams for socket in member.sockets}
+        return diffs
+
+    def trim(self) -> None:
+        while len(self._cache) > self._capacity:
+            self._cache.popitem(last=False)
+
+    def split(self, message: Message) -> list[tuple[str | None, set[Socket]]]:
+        """The recipients, each once, under the first of the message's teams that they can read."""
+        teams = message.teams
+        if len(teams) == 1 and not (message.users or message.all or message.exclude):
+            return [(teams[0], self._cache[teams[0]])]
+        parts: list[tuple[str | None, set[Socket]]] = []
+        settled = self._roster.sockets_of(message.exclude)
+        for team in teams:
+            parts.append((team, recipients := self._cache[team] - settled))
+            settled |= recipients
+        if message.all or message.users:
+            others = self._roster.sockets if message.all else self._roster.sockets_of(message.users)
+            parts.append((None, others - settled if settled else others))
+        return parts
+
+    def _invalidate(self, changes: Iterable[AccessChanged]) -> tuple[set[str], Collection[Member]]:
+        """Drops the teams whose audience here may have changed. Returns them, and the members concerned."""
+        changed: set[str] = set()
+        users: set[str] = set()
+        anyone = False
+        for change in changes:
+            if change.users is None:
+                anyone = True
+            elif local := self._roster.by_user.keys() & change.users:
+                users |= local
+            else:
+                continue
+            changed.update(change.teams)
+        for team in changed:
+            self._cache.pop(team, None)
+        return changed, [*self._roster.by_user.values()] if anyone else self._roster.members(users)
+
+
+def _update_teams(suspects: Collection[Member], readers: dict[str, list[Member]]) -> list[AccessDiff]:
+    readable: dict[Member, set[str]] = {}
+    suspected, changed = set(suspects), set(readers)
+    for team, members in readers.items():
+        for member in suspected.intersection(members):
+            readable.setdefault(member, set()).add(team)
+    diffs = []
+    for member in suspects:
+        before, after = changed.intersection(member.teams), readable.get(member, set())
+        if before != after:
+            member.teams = (*(team for team in member.teams if team not in changed), *after)
+            diffs.append(AccessDiff(member, after - before, before - after))
+    return diffs

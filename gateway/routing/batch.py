@@ -1,0 +1,54 @@
+"""A run of a tenant's messages and events, parsed, with what it will need from Redis."""
+
+import msgspec
+
+from gateway.protocol import events
+from gateway.protocol.errors import BadRequest
+from gateway.protocol.limits import KIB, Limits
+from gateway.protocol.messages import Message, parse_accepted, parse_raw
+from gateway.routing import metrics
+from gateway.routing.inbox import Inbox
+from gateway.routing.warnings import warn
+from gateway.store.presence import Holder
+
+_BATCH_BYTES = 256 * KIB
+
+
+class Batch:
+    def __init__(self, inbox: Inbox, holder: Holder, tenant: str, limits: Limits) -> None:
+        self.items: list[Message | tuple[events.Event, list[Message]]] = []
+        """Raw messages, and events with the messages in them."""
+        self.teams: set[str] = set()
+        self.changes: list[events.AccessChanged] = []
+        self.marker: int | None = None
+        """One of this holder's markers ends a batch, so that nobody is admitted in the middle of one."""
+
+        enough = inbox.size - _BATCH_BYTES
+        while inbox.items and inbox.size > enough and self.marker is None:
+            private, payload = inbox.take()
+            try:
+                if private:
+                    self._add_event(events.parse_event(payload), holder)
+                else:
+                    self.items.append(message := parse_raw(payload, limits))
+                    self.teams.update(message.teams)
+            except (BadRequest, msgspec.DecodeError, UnicodeDecodeError) as error:
+                metrics.DROPS.labels("bad_message").inc()
+                warn("Dropped a bad message", tenant=tenant, cause=str(error))
+
+    def _add_event(self, event: events.Event, holder: Holder) -> None:
+        messages: list[Message] = []
+        match event:
+            case events.Logged() | events.Live():
+                messages = [*map(parse_accepted, event.bodies)]
+            case events.Typing():
+                messages = [Message(msgspec.Raw(), [event.team], (), False, [event.user], None)]
+            case events.AccessChanged():
+                self.changes.append(event)
+            case events.Marker() if event.holder == holder.name:
+                self.marker = event.number
+        if isinstance(event, events.AccessChanged | events.Kicked) and event.removal:
+            holder.seen.witness_removal(event.stamp)
+        for message in messages:
+            self.teams.update(message.teams)
+        self.items.append((event, messages))

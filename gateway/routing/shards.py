@@ -1,0 +1,125 @@
+"""A node's links to each Redis primary: keeping them alive, and knowing when they are not."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import anyio
+import structlog
+from anyio.abc import TaskGroup
+
+from gateway.protocol.errors import Unavailable
+from gateway.routing.warnings import warn
+from gateway.store.address import Address
+from gateway.store.link import Link, NotNow, parse_info
+from gateway.store.redis import Store
+from gateway.store.subscriber import Subscriber
+
+_log = structlog.get_logger()
+
+_TOPOLOGY_INTERVAL = 0.25
+_CHECK_INTERVAL = 0.5
+_LONGEST_BACKOFF = 1.0
+
+
+@dataclass(slots=True, eq=False)
+class Shard:
+    """Two links that stand or fall together, so that a tenant's events and its lookups come from one server."""
+
+    subscriber: Subscriber
+    commands: Link
+
+
+class Shards:
+    def __init__(self, store: Store, probe: Callable[[Shard], None]) -> None:
+        """`probe` is called at each check of a healthy shard."""
+        self._store = store
+        self._probe = probe
+        self._up: dict[Address, Shard] = {}
+        self._tended: set[Address] = set()
+        self._changed = anyio.Event()
+
+    @property
+    def reachable(self) -> bool:
+        return any(not shard.subscriber.lost for shard in self._up.values())
+
+    async def of(self, tenant: str) -> Shard:
+        """Waits for as long as the tenant's primary is out of reach."""
+        while (shard := self._up.get(self._store.topology.owner(tenant))) is None or shard.subscriber.lost:
+            await self._changed.wait()
+        return shard
+
+    async def run(self, tasks: TaskGroup) -> None:
+        topology = self._store.topology
+        while True:
+            await topology.refresh()
+            for address in topology.primaries - self._tended:
+                self._tended.add(address)
+                tasks.start_soon(self._tend, address)
+            for address in self._up.keys() - topology.primaries:
+                self._up[address].subscriber.close("it is no longer a primary")
+            self._announce()
+            await anyio.sleep(_TOPOLOGY_INTERVAL)
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed = anyio.Event()
+
+    async def _tend(self, address: Address) -> None:
+        backoff, complaint = 0.05, ""
+        while address in self._store.topology.primaries:
+            try:
+                await self._hold(address)
+            except Unavailable as error:
+                if self._up.pop(address, None):
+                    backoff, complaint = 0.05, ""
+                if str(error) != complaint:
+                    complaint = str(error)
+                    _log.error("Redis is unavailable", cause=complaint)
+            self._store.topology.doubt()
+            await anyio.sleep(random.uniform(backoff / 2, backoff))
+            backoff = min(2 * backoff, _LONGEST_BACKOFF)
+        self._tended.remove(address)
+
+    async def _hold(self, address: Address) -> None:
+        links, broken = self._store.links, anyio.Event()
+        commands = await links.get(address, "holders")
+        subscriber = await Subscriber.open(address, links.options, links.deadline)
+        # A subscriber that Redis dropped for falling behind must take its tenants' lookups with it, and the reverse.
+        subscriber.on_lost = broken.set
+        commands.on_lost = lambda: subscriber.close("its sister link was lost")
+        try:
+            await subscriber.check_rights(self._store.keys)
+            evicted = await self._check(commands, None)
+            shard = self._up[address] = Shard(subscriber, commands)
+            _log.info("Connected to Redis", address=str(address))
+            self._announce()
+            while True:
+                with anyio.move_on_after(_CHECK_INTERVAL):
+                    await broken.wait()
+                pong = subscriber.call("PING")
+                evicted = await self._check(commands, evicted)
+                await pong
+                self._probe(shard)
+        finally:
+            commands.on_lost = None
+            subscriber.close()
+            commands.close()
+
+    async def _check(self, commands: Link, evicted_before: int | None) -> int:
+        """Returns how many keys Redis has evicted so far."""
+        info = parse_info(await commands.call("INFO", "memory", "stats", "replication"))
+        if info["role"] != "master":
+            raise NotNow(f"Redis at {commands.address} is a replica.")
+        evicted, limit = int(info.get("evicted_keys", 0)), int(info.get("maxmemory", 0))
+        policy = info.get("maxmemory_policy", "noeviction")
+        cure = "Set maxmemory-policy to noeviction"
+        if evicted_before is None and limit and policy != "noeviction":
+            _log.warning(f"Redis may evict the gateway's keys. {cure}.", policy=policy)
+        if evicted_before is not None and evicted > evicted_before:
+            warn(f"Redis is evicting keys. {cure}, then run `gateway acl verify --repair` or sync.", policy=policy)
+            if policy.startswith("allkeys"):
+                raise Unavailable("Redis evicted keys, so what depended on them is withheld.")
+        if limit and int(info["used_memory"]) >= limit:
+            warn("Redis is full. It takes removals, but no new access and no durable messages.", maxmemory=limit)
+        return evicted

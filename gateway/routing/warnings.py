@@ -1,0 +1,23 @@
+"""Log lines for trouble that outsiders can repeat at will."""
+
+import time
+from collections import Counter
+
+import structlog
+
+_LINES_PER_SECOND = 10
+
+_log = structlog.get_logger()
+_seen: Counter[str] = Counter()
+_second = 0
+
+
+def warn(event: str, **fields: object) -> None:
+    """Logs each kind of event only a few times a second. Metrics have the full counts."""
+    global _second
+    if (second := int(time.monotonic())) != _second:
+        _second = second
+        _seen.clear()
+    _seen[event] += 1
+    if _seen[event] <= _LINES_PER_SECOND:
+        _log.warning(event, **fields)

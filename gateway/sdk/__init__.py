@@ -1,0 +1,1 @@
+"""The one implementation of every backend operation. HTTP and the command line only translate."""

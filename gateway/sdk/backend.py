@@ -1,0 +1,78 @@
+"""A service's handle on the gateway's Redis."""
+
+import math
+import time
+from typing import Self
+
+from gateway.protocol.ids import Id, parse_tenant
+from gateway.protocol.limits import Limits
+from gateway.sdk.tenant import Tenant
+from gateway.store import leases
+from gateway.store.redis import DEFAULT_TIMEOUT, DEFAULT_URL, Store
+
+_DEAD_NODE_CHECK = 1.0
+
+
+class Backend:
+    """Talks to Redis only, never to a gateway node. Make one per event loop, and share it among tasks.
+
+    It connects on first use; `async with` connects at once and closes at the end.
+    """
+
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        *,
+        prefix: str | None = None,
+        password: str | None = None,
+        sentinel_password: str | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        wait_for_replicas: bool = True,
+        limits: Limits | None = None,
+    ) -> None:
+        self.store = Store(
+            url,
+            prefix=prefix,
+            password=password,
+            sentinel_password=sentinel_password,
+            timeout=timeout,
+            wait_for_replicas=wait_for_replicas,
+        )
+        self.limits = limits or Limits()
+        self._presence_checked = -math.inf
+
+    def tenant(self, name: Id) -> Tenant:
+        return Tenant(self.store.tenant(parse_tenant(name)), self.limits, self._freshen_presence)
+
+    async def tenants(self) -> list[str]:
+        """Every tenant that has been named. It scans all of Redis's keys."""
+        store = self.store
+
+        async def scan() -> list[str]:
+            await store.topology.refresh()
+            found: set[str] = set()
+            for address in store.topology.primaries:
+                async for keys in store.scan(await store.links.get(address), "tenant"):
+                    found.update(key[key.index("{") + 1 : -1] for key in keys)
+            return sorted(found)
+
+        return await store.persist(scan)
+
+    async def close(self) -> None:
+        self.store.close()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.store.topology.refresh()
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _freshen_presence(self) -> None:
+        if time.monotonic() - self._presence_checked > _DEAD_NODE_CHECK:
+            await leases.clear_dead_nodes(self.store)
+            self._presence_checked = time.monotonic()

@@ -1,0 +1,162 @@
+"""Everything that a backend can do in one tenant."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import NamedTuple
+
+import anyio.lowlevel
+
+from gateway.protocol import json
+from gateway.protocol.changes import Change, parse_changes
+from gateway.protocol.errors import BadRequest
+from gateway.protocol.ids import Id, parse_id, parse_ids
+from gateway.protocol.limits import Limits
+from gateway.protocol.messages import parse_message
+from gateway.sdk import audience
+from gateway.store import access, log, removal, resolver
+from gateway.store.log import Receipt
+from gateway.store.redis import TenantScope
+from gateway.store.status import Status, status
+
+_MESSAGES_PER_TURN = 1000
+
+
+class Recipients(NamedTuple):
+    online: list[str]
+    offline: list[str]
+
+
+class Tenant:
+    """Each method raises `BadRequest` before it changes anything, or `Unavailable` if the outcome is unknown."""
+
+    def __init__(self, scope: TenantScope, limits: Limits, freshen_presence: Callable[[], Awaitable[None]]) -> None:
+        self.name = scope.name
+        self.scope = scope
+        self._limits = limits
+        self._freshen_presence = freshen_presence
+
+    async def join(self, group: Id, users: Iterable[Id]) -> None:
+        await self.apply([{"op": "join", "group": group, "users": users}])
+
+    async def leave(self, group: Id, users: Iterable[Id]) -> None:
+        await self.apply([{"op": "leave", "group": group, "users": users}])
+
+    async def grant(self, group: Id, teams: Iterable[Id], *, write: bool = False) -> None:
+        """The latest grant counts, so granting again without `write` takes that away."""
+        await self.apply([{"op": "grant", "group": group, "teams": teams, "write": write}])
+
+    async def revoke(self, group: Id, teams: Iterable[Id]) -> None:
+        await self.apply([{"op": "revoke", "group": group, "teams": teams}])
+
+    async def set_groups(self, user: Id, groups: Iterable[Id], *, version: int | None = None) -> None:
+        """Replaces the user's groups, unless a call with a higher `version` has been made for them."""
+        await self.apply([{"op": "set_groups", "user": user, "groups": groups, "version": version}])
+
+    async def set_teams(
+        self, group: Id, teams: Iterable[Id], *, write: bool | Iterable[Id] = False, version: int | None = None
+    ) -> None:
+        """Replaces the group's grants in the same way. `write` is for all of `teams`, or lists the writable ones."""
+        await self.apply([{"op": "set_teams", "group": group, "teams": teams, "write": write, "version": version}])
+
+    async def apply(self, changes: Iterable[Change | Mapping[str, object]]) -> None:
+        """Checks all the changes, then applies them in order."""
+        await access.apply_changes(self.scope, parse_changes(changes))
+
+    async def trust(self) -> bool:
+        """Accepts access as Redis has it now. Returns whether the tenant was stale."""
+        return await access.trust(self.scope)
+
+    async def publish(
+        self,
+        data: object,
+        *,
+        teams: Iterable[Id] | None = None,
+        users: Iterable[Id] | None = None,
+        all: bool = False,
+        exclude: Iterable[Id] | None = None,
+        id: Id | None = None,
+        durable: bool = True,
+        notify_offline: bool = False,
+    ) -> Receipt:
+        """Wrap `data` in `Raw` if it is JSON text already."""
+        fields = _targets(teams, users, all, exclude)
+        if id is not None:
+            fields["id"] = parse_id(id, "message")
+        if not durable:
+            fields["durable"] = False
+        if notify_offline:
+            fields["notify_offline"] = True
+        [receipt] = await log.publish(self.scope, [self._check({**fields, "data": data})])
+        return receipt
+
+    async def publish_many(self, messages: Iterable[Mapping[str, object] | bytes]) -> list[Receipt]:
+        """Each is a message's fields, or its JSON. Checks them all, then publishes them in order."""
+        batch: list[log.Outgoing] = []
+        for position, message in enumerate(messages):
+            try:
+                batch.append(self._check(message))
+            except BadRequest as error:
+                raise BadRequest(f"Message {position}: {error}") from None
+            if len(batch) % _MESSAGES_PER_TURN == 0:
+                await anyio.lowlevel.checkpoint()
+        return await log.publish(self.scope, batch)
+
+    async def cursor(self) -> str:
+        """The log's position. A client that connects with it gets every durable message published since."""
+        return str(await log.position(self.scope))
+
+    async def set_retention(
+        self, *, seconds: float | None = None, messages: int | None = None, max_bytes: int | None = None
+    ) -> None:
+        """Bounds the tenant's log. What is not given stays as it is."""
+        for name, value in {"seconds": seconds, "messages": messages, "max_bytes": max_bytes}.items():
+            if value is not None and not 1 <= value <= 10**10:
+                raise BadRequest(f"The retention's {name} must be from 1 to 10,000,000,000, not {value}.")
+        await log.set_retention(self.scope, None if seconds is None else int(seconds * 1000), messages, max_bytes)
+
+    async def recipients(
+        self,
+        *,
+        teams: Iterable[Id] | None = None,
+        users: Iterable[Id] | None = None,
+        all: bool = False,
+        exclude: Iterable[Id] | None = None,
+    ) -> Recipients:
+        """Whom a message with these targets is for. With `all`, the offline are all users whom the tenant knows."""
+        message = self._check({**_targets(teams, users, all, exclude), "data": None}).message
+        await self._freshen_presence()
+        return Recipients(*await audience.split_by_presence(self.scope, message))
+
+    async def online(self, team: Id) -> list[str]:
+        """The team's readers who have a socket."""
+        name = parse_id(team, "team")
+        await self._freshen_presence()
+        [indexes] = await resolver.resolve(self.scope, [name], online=True)
+        return await resolver.names(self.scope, sorted(indexes))
+
+    async def status(self) -> Status:
+        await self._freshen_presence()
+        return await status(self.scope)
+
+    async def disconnect(self, user: Id) -> None:
+        """Closes the user's sockets on every node, and refuses their tokens issued up to 10 s from now."""
+        await removal.disconnect(self.scope, parse_id(user, "user"))
+
+    async def erase_user(self, user: Id) -> None:
+        """Disconnects the user, and removes their id and their memberships."""
+        await removal.erase_user(self.scope, parse_id(user, "user"))
+
+    async def erase(self) -> None:
+        """Disconnects everyone, and removes all of the tenant's keys."""
+        await removal.erase_tenant(self.scope)
+
+    def _check(self, message: Mapping[str, object] | bytes) -> log.Outgoing:
+        body = message if isinstance(message, bytes) else json.encode(message, "message")
+        return log.Outgoing(body, parse_message(body, self._limits))
+
+
+def _targets(
+    teams: Iterable[Id] | None, users: Iterable[Id] | None, all: bool, exclude: Iterable[Id] | None
+) -> dict[str, object]:
+    lists = (("teams", teams, "team"), ("users", users, "user"), ("exclude", exclude, "user"))
+    fields: dict[str, object] = {name: parse_ids(ids, kind) for name, ids, kind in lists if ids is not None}
+    return {**fields, "all": all} if all else fields

@@ -1,0 +1,1 @@
+"""Client connections: WebSocket, authentication, requests and writing."""

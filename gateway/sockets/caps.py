@@ -1,0 +1,37 @@
+"""The caps on unsent bytes."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from gateway.sockets import metrics
+from gateway.sockets.outbox import PIECE_BYTES, Outbox
+
+OutboxT = TypeVar("OutboxT", bound=Outbox)
+
+_GRACE = 1.0
+"""A burst can pass the cap faster than any client reads, so a socket gets this long to come back under it."""
+_FRAMES_EXAMINED = 32
+
+
+def too_slow(stalled: Iterable[OutboxT], now: float, per_socket: int, per_process: int) -> list[OutboxT]:
+    """The outboxes that have to go."""
+    sizes = {outbox: outbox.measure(now) for outbox in stalled}
+    doomed: list[OutboxT] = []
+    shared: set[int] = set()
+    total = 0
+    for outbox in sorted(sizes, key=lambda outbox: -outbox.stall.progressed_at if outbox.stall else 0):
+        stall, size = outbox.stall, sizes[outbox]
+        assert stall
+        stall.over_cap_since = (stall.over_cap_since or now) if size > per_socket else None
+        # A large frame is one object however many wait for it, so it counts once.
+        charge = size
+        for frame in (stall.piece or b"", *outbox[:_FRAMES_EXAMINED]):
+            if len(frame) > PIECE_BYTES:
+                charge -= len(frame) if id(frame) in shared else 0
+                shared.add(id(frame))
+        if now - (stall.over_cap_since or now) >= _GRACE or total + max(charge, 0) > per_process:
+            doomed.append(outbox)
+        else:
+            total += max(charge, 0)
+    metrics.UNSENT_BYTES.set(total)
+    return doomed

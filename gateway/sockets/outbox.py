@@ -1,0 +1,141 @@
+"""A socket's frames on their way to the kernel."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate, islice, takewhile
+from typing import Any, Self
+
+from gateway.protocol.limits import KIB
+
+PIECE_BYTES = 128 * KIB
+"""The most that is joined for one write, and so the most that a stalled socket does not share with others."""
+
+
+@dataclass(slots=True)
+class Stall:
+    """Why an outbox cannot simply be written out, and what that costs. Most sockets never have one."""
+
+    progressed_at: float
+    piece: bytes | None = None
+    """The write that the kernel has not taken whole."""
+    ahead: int | None = None
+    """While frames are held back: how many at the front are not."""
+    on_written: Callable[[Any], None] | None = None
+    over_cap_since: float | None = None
+    buffered: int = 0
+    counted_frames: int = 0
+    counted_bytes: int = 0
+
+
+class Outbox(list[bytes], asyncio.Protocol):
+    """It is the list of frames itself, so that a broadcast is one `list.append` per recipient, driven from C."""
+
+    __slots__ = ("stall", "stalled", "transport")
+
+    # Lists compare by content, and sockets by identity.
+    __hash__ = object.__hash__  # type: ignore[assignment]
+    __eq__ = object.__eq__
+    __ne__ = object.__ne__
+
+    transport: asyncio.Transport
+
+    def __init__(self, stalled: set[Any]) -> None:
+        self.stall: Stall | None = None
+        self.stalled = stalled
+        """The process's outboxes that have a stall."""
+
+    def send(self, frame: bytes) -> None:
+        if self or self.stall:
+            self.append(frame)
+            self.flush()
+        else:
+            self.write(frame)
+
+    def hold(self) -> None:
+        self._stall().ahead = len(self)
+
+    def send_ahead(self, frames: list[bytes], on_written: Callable[[Self], None] | None = None) -> None:
+        """Like `send`, but not held back."""
+        if (stall := self.stall) and stall.ahead is not None:
+            self[stall.ahead : stall.ahead] = frames
+            stall.ahead += len(frames)
+            stall.on_written = on_written or stall.on_written
+            stall.counted_frames = stall.counted_bytes = 0
+        else:
+            self.extend(frames)
+        self.flush()
+
+    def release(self) -> None:
+        if self.stall:
+            self.stall.ahead = self.stall.on_written = None
+            self.flush()
+
+    def discard_unsent(self, *, only_held: bool = False) -> None:
+        stall = self.stall
+        if not only_held:
+            self.clear()
+        elif stall and stall.ahead is not None:
+            del self[stall.ahead :]
+        if stall:
+            stall.ahead = stall.on_written = None
+            stall.counted_frames = stall.counted_bytes = 0
+
+    def flush(self) -> None:
+        """Writes what it may in pieces, until the kernel takes no more."""
+        while not ((stall := self.stall) and stall.piece):
+            sendable = len(self) if stall is None or stall.ahead is None else stall.ahead
+            if not sendable:
+                return self._drained()
+            fitting = [*takewhile(PIECE_BYTES.__ge__, accumulate(map(len, islice(self, sendable))))]
+            count = len(fitting) or 1  # a large frame goes alone, and `join` does not copy it
+            piece = b"".join(self[:count])
+            del self[:count]
+            if stall:
+                stall.progressed_at = time.monotonic()
+                stall.counted_frames = stall.counted_bytes = 0
+                if stall.ahead is not None:
+                    stall.ahead -= count
+            self.write(piece)
+        return None
+
+    def write(self, piece: bytes) -> None:
+        transport = self.transport
+        if not transport.is_closing():
+            transport.write(piece)
+            if transport.get_write_buffer_size():
+                self._stall().piece = piece
+
+    def resume_writing(self) -> None:
+        if stall := self.stall:
+            stall.piece, stall.progressed_at = None, time.monotonic()
+            # The transport is in the middle of its own bookkeeping.
+            asyncio.get_running_loop().call_soon(self.flush)
+
+    def measure(self, now: float) -> int:
+        """The unsent bytes of a stalled outbox."""
+        stall = self._stall()
+        buffered = self.transport.get_write_buffer_size()
+        if buffered < stall.buffered:
+            stall.progressed_at = now
+        stall.buffered = buffered
+        stall.counted_bytes += sum(map(len, self[stall.counted_frames :]))
+        stall.counted_frames = len(self)
+        return buffered + stall.counted_bytes
+
+    def _stall(self) -> Stall:
+        if self.stall is None:
+            self.stall = Stall(time.monotonic())
+            self.stalled.add(self)
+        return self.stall
+
+    def _drained(self) -> None:
+        if (stall := self.stall) is None:
+            return
+        if stall.ahead is None:
+            self.stall = None
+            self.stalled.discard(self)
+        elif on_written := stall.on_written:
+            stall.on_written = None
+            on_written(self)

@@ -1,0 +1,35 @@
+"""The settings that connections obey."""
+
+from dataclasses import dataclass
+
+from gateway.protocol.limits import GIB, KIB, MIB
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SocketSettings:
+    allowed_origins: tuple[str, ...] = ()
+    """If any are given, browsers on other origins are refused. Clients that send no Origin are not."""
+    max_frame_bytes: int = 64 * KIB
+    """Size of a frame from a client."""
+    max_frames: int = 1000
+    """Frames that a socket may send in 10 seconds."""
+    max_sockets_per_user: int = 100
+    """Sockets of one user on one process."""
+    max_sockets: int | None = None
+    """Sockets on one process. By default, what its limit on file descriptors allows."""
+    max_unsent_bytes: int = 4 * MIB
+    """Unsent bytes of one socket. One that stays above this for a second is closed."""
+    max_total_unsent_bytes: int = GIB
+    """Unsent bytes of one process. Past it, the sockets that have gone longest without progress are closed."""
+    max_sends: int = 100
+    """Messages that a user may send within the rate window, over all nodes."""
+    max_typing: int = 50
+    """Typing notices that a user may send within the rate window, over all nodes."""
+    rate_window: float = 10
+    """Seconds over which sends and typing notices are counted."""
+    auth_timeout: float = 10
+    """Seconds from connecting to the auth frame, and from that to the welcome."""
+    heartbeat: float = 25
+    """Seconds between pings. A socket that is silent for 2.2 times as long is closed."""
+    close_timeout: float = 2
+    """Seconds that a closing socket gets to take its last frames."""

@@ -1,0 +1,74 @@
+"""Where Redis is, from a URL."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from redis.asyncio.connection import parse_url
+
+from gateway.protocol.errors import Misconfigured
+
+_SENTINEL_SCHEME = "+sentinel"
+
+
+class Address(NamedTuple):
+    host: str
+    """Or the path of a Unix socket."""
+    port: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}" if self.port else self.host
+
+
+@dataclass(frozen=True, repr=False)
+class RedisUrl:
+    seeds: list[Address]
+    options: dict[str, Any]
+    """For redis-py's connections to data nodes."""
+    service: str | None = None
+    """The name under which the seeds, which are Sentinels then, know the primary."""
+    sentinel_options: dict[str, Any] | None = None
+
+    @classmethod
+    def parse(cls, url: str, password: str | None = None, sentinel_password: str | None = None) -> "RedisUrl":
+        try:
+            return cls._parse(url, password, sentinel_password)
+        except ValueError:
+            # The URL and the library's own words about it may both hold the password.
+            raise Misconfigured(
+                "The Redis URL is not valid. Use redis://[user:password@]host[:port][/database], rediss://…, "
+                "unix:///path or redis+sentinel://host:port,host:port/name, and percent-encode the password."
+            ) from None
+
+    @classmethod
+    def _parse(cls, url: str, password: str | None, sentinel_password: str | None) -> "RedisUrl":
+        parts = urlsplit(url)
+        scheme, path, service = parts.scheme.removesuffix(_SENTINEL_SCHEME), parts.path, None
+        credentials, at, hosts = parts.netloc.rpartition("@")
+        if scheme == "unix":
+            seeds = [Address(unquote(path))]
+        else:
+            if scheme != parts.scheme:
+                _, service, *database = path.split("/")
+                path = "/".join(["", *database])
+            seeds = [_parse_host(host, 6379 if service is None else 26379) for host in hosts.split(",")]
+            # redis-py would take a mistyped database for database 0.
+            if service == "" or parts.fragment or not re.fullmatch(r"(/\d*)?", path):
+                raise ValueError
+
+        options: dict[str, Any] = dict(parse_url(f"{scheme}://{credentials}{at}{path}?{parts.query}"))
+        options.pop("path", None)
+        of_sentinels = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
+        if password:
+            options["password"] = password
+        if sentinel_password:
+            of_sentinels["password"] = sentinel_password
+        return cls(seeds, options, service and unquote(service), options | of_sentinels | {"db": 0})
+
+
+def _parse_host(text: str, default_port: int) -> Address:
+    parts = urlsplit(f"//{text}")
+    if not parts.hostname:
+        raise ValueError
+    return Address(parts.hostname, parts.port or default_port)

@@ -1,0 +1,41 @@
+"""The names of keys and channels, for the few places outside Lua that need them."""
+
+import re
+from dataclasses import dataclass
+
+from gateway.protocol.errors import Misconfigured
+
+TENANT_KINDS = frozenset(
+    """tenant users user-ids groups members grants teams revoking versions sync changes holders holder-users
+    online-users log message-id events rate revoked last-call""".split()  # noqa: SIM905
+)
+"""Every kind of key that belongs to a tenant, and so goes when the tenant is erased."""
+
+
+@dataclass(frozen=True, slots=True)
+class Keys:
+    prefix: str
+
+    def __post_init__(self) -> None:
+        if "{" in self.prefix or "}" in self.prefix:
+            raise Misconfigured(f"The prefix {self.prefix!r} holds a brace, which Redis Cluster reserves.")
+
+    def anchor(self, tenant: str) -> str:
+        """The key that routes a script. See `lua/lib/base.lua`."""
+        return f"{self.prefix}{{{tenant}}}"
+
+    def of(self, kind: str, tenant: str) -> str:
+        return f"{self.prefix}{kind}:{{{tenant}}}"
+
+    def pattern(self, kind: str | None = None, tenant: str | None = None) -> str:
+        """For `SCAN`, whose matches `parse` must confirm."""
+        return f"{_escape(self.prefix)}{kind or '*'}:{{{_escape(tenant) if tenant else '*'}}}*"
+
+    def parse(self, key: bytes) -> tuple[str, str] | None:
+        """The kind and the tenant of one of a tenant's keys."""
+        match = re.match(re.escape(self.prefix) + r"([a-z-]+):\{([^{}]+)\}(:|$)", key.decode(errors="replace"))
+        return (match[1], match[2]) if match and match[1] in TENANT_KINDS else None
+
+
+def _escape(text: str) -> str:
+    return re.sub(r"[\\*?\[\]]", r"\\\g<0>", text)

@@ -1,0 +1,9 @@
+-- The tenants in which args.node has users, so that a survivor knows where to clear them.
+-- args.add, args.remove  tenants;  args.dead  whether the node is being cleared away
+-- Returns some of a dead node's remaining tenants. With the last of them goes its lease.
+local listed = key('leased-tenants', args.node)
+call_sliced('SADD', listed, args.add)
+call_sliced('SREM', listed, args.remove)
+if not args.dead then return reply({}) end
+if not exists(listed) then call('ZREM', key('leases'), args.node) end
+return reply(call('SRANDMEMBER', listed, 100))

@@ -1,0 +1,42 @@
+-- Numbers, logs and publishes messages in one step.
+-- ARGV[2...]    the messages
+-- args.ids      the id of each, or '';  args.durable  whether to log them;  args.to_teams  whether any names a team
+-- args.sender   for a client's send: the user, who needs write access to args.teams, within args.rate
+-- Returns {position before, tag after, {position in the batch, cursor of the original} per duplicate}.
+--include once
+--include log
+--include senders
+--include events
+local ID_WINDOW_MS = 15 * 60 * 1000
+
+return once(function()
+  local sender = args.sender or ''
+  if args.to_teams then refuse_if_stale() end
+  if args.sender then
+    require_access(sender, WRITES, args.teams)
+    require_rate('send', sender)
+  end
+  create_tenant()
+
+  local before = {tenant.epoch, number('seq'), tenant.tag}
+  local tag, bodies, duplicates = next_tag(), {}, {}
+  for i, id in ipairs(args.ids) do
+    local original = false
+    if id ~= '' then
+      local cursor = args.durable and cmsgpack.pack({tenant.epoch, before[2] + #bodies + 1, tag}) or ''
+      local memory = key('message-id', redis.sha1hex(tenant.epoch .. sender .. '\n' .. id))
+      original = call('SET', memory, cursor, 'NX', 'GET', 'PX', ID_WINDOW_MS)
+    end
+    if original then
+      duplicates[#duplicates + 1] = {i - 1, cmsgpack.unpack(original)}
+    else
+      bodies[#bodies + 1] = ARGV[i + 1]
+    end
+  end
+
+  if #bodies > 0 then
+    if args.durable then append_log(sender, bodies) else emit('live', sender, bodies) end
+    if args.sender then record_event('send', {user = sender, message = bodies[1]}) end
+  end
+  return {before, tag, duplicates}
+end)

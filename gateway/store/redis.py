@@ -1,0 +1,143 @@
+"""A Redis deployment of any shape, and the patient way of running a tenant's scripts on it."""
+
+import itertools
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+import tenacity
+
+from gateway.protocol.errors import RedisFull, Unavailable
+from gateway.store.address import RedisUrl
+from gateway.store.keys import Keys
+from gateway.store.link import Link, LinkLost, NotNow, parse_info
+from gateway.store.links import Links
+from gateway.store.script import Script
+from gateway.store.topology import Topology
+
+T = TypeVar("T")
+
+DEFAULT_URL = "redis://localhost:6379"
+DEFAULT_TIMEOUT = 5.0
+
+
+class Store:
+    def __init__(
+        self,
+        url: str,
+        *,
+        prefix: str | None = None,
+        password: str | None = None,
+        sentinel_password: str | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        wait_for_replicas: bool = True,
+    ) -> None:
+        parsed = RedisUrl.parse(url, password, sentinel_password)
+        database = parsed.options.get("db", 0)
+        # Channels ignore the database number, so deployments in two databases would hear each other.
+        self.keys = Keys((f"db{database}:" if database else "") if prefix is None else prefix)
+        self.links = Links(parsed.options, timeout)
+        self.topology = Topology(parsed, self.links)
+        self.wait_for_replicas = wait_for_replicas
+        self._idle_callers: list[str] = []
+        self._calls = itertools.count(1)
+        self._retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type((LinkLost, NotNow)),
+            wait=tenacity.wait_random_exponential(multiplier=0.02, max=0.5),
+            stop=tenacity.stop_after_delay(2 * timeout),
+            before_sleep=lambda _: self.topology.doubt(),
+            reraise=True,
+        )
+
+    def tenant(self, name: str) -> "TenantScope":
+        return TenantScope(self, name)
+
+    async def link(self, tenant: str, lane: str = "") -> Link:
+        await self.topology.refresh()
+        return await self.links.get(self.topology.owner(tenant), lane)
+
+    async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Repeats `attempt` through a reconnect, a failover or a slot move, for twice the timeout."""
+        try:
+            return await attempt()
+        except (LinkLost, NotNow):
+            self.topology.doubt()
+        except RedisFull:
+            await self.drop_logs()
+        return await self._retrying.copy()(attempt)
+
+    async def run(
+        self,
+        tenant: str,
+        script: Script[T],
+        args: Mapping[str, object],
+        *blobs: bytes,
+        removes: Callable[[T], bool] | None = None,
+    ) -> T:
+        """`removes` says from the reply whether access was taken away, which replicas must then confirm."""
+
+        async def attempt() -> T:
+            link = await self.link(tenant, "removals" if removes else "")
+            reply = await script.run(link, self.keys.anchor(tenant), args, *blobs)
+            if removes and self.wait_for_replicas and removes(reply):
+                await self._await_replicas(link)
+            return reply
+
+        if not script.is_once:
+            return await self.persist(attempt)
+        # Redis remembers the last call of each caller (`lua/lib/once.lua`), so concurrent calls need one each.
+        caller = self._idle_callers.pop() if self._idle_callers else secrets.token_hex(8)
+        args = {**args, "caller": caller, "call": next(self._calls)}
+        try:
+            return await self.persist(attempt)
+        finally:
+            self._idle_callers.append(caller)
+
+    async def scan(self, link: Link, kind: str | None = None, tenant: str | None = None) -> AsyncIterator[list[str]]:
+        """Pages of tenants' keys on one server. A page may be empty."""
+        cursor = None
+        while cursor != b"0":
+            cursor, keys = await link.call("SCAN", cursor or 0, "MATCH", self.keys.pattern(kind, tenant), "COUNT", 2000)
+            yield [
+                key.decode()
+                for key in keys
+                if (found := self.keys.parse(key)) and kind in (None, found[0]) and tenant in (None, found[1])
+            ]
+
+    async def drop_logs(self) -> None:
+        """Frees each full server of its logs. Resuming clients get a gap, but access data has room again."""
+        for address in self.topology.primaries:
+            link = await self.links.get(address)
+            memory = parse_info(await link.call("INFO", "memory"))
+            if 0 < 0.9 * int(memory.get("maxmemory", 0)) < int(memory["used_memory"]):
+                async for keys in self.scan(link, "log"):
+                    for key in keys:
+                        await link.call("DEL", key)  # UNLINK would free it too late for the retry
+
+    def close(self) -> None:
+        self.topology.close()
+        self.links.close()
+
+    async def _await_replicas(self, link: Link) -> None:
+        replicas = (await link.call("INFO", "replication")).count(b",state=online,")
+        if replicas and (confirmed := await link.call("WAIT", replicas, int(self.links.deadline * 400))) < replicas:
+            raise Unavailable(
+                f"Only {confirmed} of {replicas} replicas confirmed the removal, so a failover could undo it: "
+                "the outcome is unknown. Repeat the call."
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class TenantScope:
+    store: Store
+    name: str
+
+    def run(
+        self,
+        script: Script[T],
+        args: Mapping[str, object],
+        *blobs: bytes,
+        removes: Callable[[T], bool] | None = None,
+    ) -> Awaitable[T]:
+        return self.store.run(self.name, script, args, *blobs, removes=removes)

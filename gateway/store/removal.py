@@ -1,0 +1,32 @@
+"""Shutting users out, and erasing them or their whole tenant."""
+
+from gateway.protocol.changes import SetGroups
+from gateway.protocol.limits import CLOCK_LEEWAY, MAX_TOKEN_LIFETIME
+from gateway.store.access import apply_changes
+from gateway.store.redis import TenantScope
+from gateway.store.script import Script
+
+_KICK = Script("kick", bool)
+_ERASE = Script("erase", bool)
+_TOKENS = {"leeway": CLOCK_LEEWAY, "token_lifetime": MAX_TOKEN_LIFETIME}
+
+
+async def disconnect(tenant: TenantScope, user: str) -> None:
+    await tenant.run(_KICK, {"user": user, **_TOKENS}, removes=bool)
+
+
+async def erase_user(tenant: TenantScope, user: str) -> None:
+    while not await tenant.run(_KICK, {"user": user, "erase": True, **_TOKENS}, removes=bool):
+        await apply_changes(tenant, [SetGroups(user, [])])
+
+
+async def erase_tenant(tenant: TenantScope) -> None:
+    store = tenant.store
+
+    async def sweep() -> None:
+        await tenant.run(_ERASE, {"keys": [], **_TOKENS})
+        async for keys in store.scan(await store.link(tenant.name), tenant=tenant.name):
+            await tenant.run(_ERASE, {"keys": keys, **_TOKENS})
+
+    await store.persist(sweep)
+    await tenant.run(_ERASE, {"keys": [], "last": True, **_TOKENS}, removes=bool)

@@ -1,0 +1,74 @@
+"""From teams to user indexes, and between indexes and ids."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+from bitarray import bitarray
+
+from gateway.store.script import Scope, Script
+
+_TEAMS_PER_CALL = 256
+_USERS_PER_CALL = 1000
+
+EVERYONE = ""
+"""Stands for all of the tenant's users where a team is expected. No team has this id."""
+
+GroupTeams = list[tuple[str, list[str]]]
+
+_RESOLVE = Script[list[list[Any]]]("resolve")
+_NAMES = Script("names", list[str])
+_PROFILES = Script("profiles", tuple[list[tuple[int, bool, list[str]]], GroupTeams])
+_SIZE = Script("size", int)
+
+
+class Profile(NamedTuple):
+    user_index: int | None
+    online: bool
+    groups: list[str]
+    teams: tuple[str, ...]
+
+
+async def resolve(scope: Scope, teams: Sequence[str], *, online: bool = False) -> list[list[int]]:
+    """The indexes of each team's readers, in no order. A holder's scope gives its own users, unless `online`."""
+    resolved: list[list[int]] = []
+    while rest := teams[len(resolved) : len(resolved) + _TEAMS_PER_CALL]:
+        resolved += map(decode_indexes, await scope.run(_RESOLVE, {"teams": rest, "online": online}))
+    return resolved
+
+
+def decode_indexes(reply: list[Any]) -> list[int]:
+    indexes = [*map(int, reply[0])]
+    for first, chunk in zip(reply[1::2], reply[2::2], strict=True):
+        indexes += map(first.__add__, bitarray(buffer=chunk, endian="big").search(1))
+    return indexes
+
+
+async def names(scope: Scope, indexes: Sequence[int]) -> list[str]:
+    """The ids at these indexes, without those of erased users."""
+    found: list[str] = []
+    for start in range(0, len(indexes), _USERS_PER_CALL):
+        found += filter(None, await scope.run(_NAMES, {"indexes": indexes[start : start + _USERS_PER_CALL]}))
+    return found
+
+
+async def profiles(scope: Scope, users: Sequence[str]) -> list[Profile]:
+    found: list[Profile] = []
+    while rest := users[len(found) : len(found) + _USERS_PER_CALL]:
+        records, granted = await scope.run(_PROFILES, {"users": rest})
+        teams = dict(granted)
+        found += (
+            Profile(None if index < 0 else index, online, groups, teams_through(groups, teams))
+            for index, online, groups in records
+        )
+    return found
+
+
+async def team_size(scope: Scope, team: str) -> int:
+    return await scope.run(_SIZE, {"team": team})
+
+
+def teams_through(groups: Iterable[str], granted: dict[str, list[str]]) -> tuple[str, ...]:
+    # A node keeps these for every user, so all share one copy of each name.
+    return tuple({*map(sys.intern, chain.from_iterable(map(granted.__getitem__, groups)))})

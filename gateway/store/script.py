@@ -1,0 +1,74 @@
+"""The Lua scripts in `lua/`, and how one is called."""
+
+import hashlib
+import re
+from collections.abc import Awaitable, Mapping
+from functools import cached_property
+from importlib.resources import files
+from typing import Any, Generic, Protocol, TypeVar, cast
+
+import msgspec
+import orjson
+
+from gateway.store.link import Link, UnknownScript
+
+T = TypeVar("T")
+
+_INCLUDE = re.compile(r"^--include (\w+)$", re.MULTILINE)
+_LUA = files(__package__) / "lua"
+
+
+class Script(Generic[T]):
+    """`reply` is the type of what the script packs as MessagePack; without it the reply stays as Redis sent it.
+
+    Unless it `grows` the data, it also runs on a Redis that is full.
+    """
+
+    def __init__(self, name: str, reply: type[T] | None = None, *, grows: bool = False) -> None:
+        self.name = name
+        self._decoder = msgspec.msgpack.Decoder(reply) if reply else None
+        self._grows = grows
+
+    @cached_property
+    def source(self) -> str:
+        included: set[str] = set()
+
+        def include(match: re.Match[str]) -> str:
+            if match[1] in included:
+                return ""
+            included.add(match[1])
+            return _INCLUDE.sub(include, (_LUA / "lib" / f"{match[1]}.lua").read_text("utf-8"))
+
+        body = _INCLUDE.sub(include, "--include base\n" + (_LUA / f"{self.name}.lua").read_text("utf-8"))
+        return f"#!lua{'' if self._grows else ' flags=allow-oom'}\n{body}"
+
+    @cached_property
+    def sha(self) -> str:
+        return hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+
+    @cached_property
+    def is_once(self) -> bool:
+        return "local function once(" in self.source
+
+    async def run(self, link: Link, anchor: str, args: Mapping[str, object], *blobs: bytes) -> T:
+        """Arguments that are None are left out, because Lua would take JSON's null for a value."""
+        packed = orjson.dumps({name: value for name, value in args.items() if value is not None})
+        try:
+            if self.sha in link.scripts:
+                return self._decode(await link.call("EVALSHA", self.sha, 1, anchor, packed, *blobs))
+        except UnknownScript:
+            link.scripts.clear()
+        loaded = link.call("SCRIPT", "LOAD", self.source)
+        link.scripts.add(self.sha)
+        reply = link.call("EVALSHA", self.sha, 1, anchor, packed, *blobs)
+        await loaded
+        return self._decode(await reply)
+
+    def _decode(self, reply: Any) -> T:
+        return self._decoder.decode(reply) if self._decoder else cast(T, reply)
+
+
+class Scope(Protocol):
+    """Runs scripts on the keys of one tenant."""
+
+    def run(self, script: Script[T], args: Mapping[str, object], *blobs: bytes) -> Awaitable[T]: ...

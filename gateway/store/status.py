@@ -1,0 +1,33 @@
+"""A tenant at a glance."""
+
+import msgspec
+
+from gateway.store.script import Scope, Script
+
+
+class Status(msgspec.Struct, frozen=True, kw_only=True):
+    """Times are Unix times in seconds, by Redis's clock."""
+
+    users: int = 0
+    groups: int = 0
+    """Those with members."""
+    teams: int = 0
+    """Those granted to a group."""
+    online: int = 0
+    published: int = 0
+    """Durable messages, ever."""
+    log_bytes: int = 0
+    oldest_logged: float | None = None
+    keep_seconds: float | None = None
+    keep_messages: int | None = None
+    keep_bytes: int | None = None
+    last_sync: float | None = None
+    last_reset: float | None = None
+    stale: bool
+
+
+_STATUS = Script("status", Status)
+
+
+async def status(scope: Scope) -> Status:
+    return await scope.run(_STATUS, {})

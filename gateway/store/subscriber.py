@@ -1,0 +1,74 @@
+"""The link on which a node hears its tenants' channels, in the order in which Redis published to them."""
+
+import asyncio
+import time
+from typing import Protocol
+
+from gateway.protocol.errors import Unavailable
+from gateway.store.address import Address
+from gateway.store.keys import Keys
+from gateway.store.link import Argument, Link, NotNow
+
+
+class Sink(Protocol):
+    def put(self, private: bool, payload: bytes, arrived: float) -> None: ...
+
+    def fail(self, error: Unavailable) -> None: ...
+
+
+class Subscriber(Link):
+    """Confirmations look just like the notice of a slot move, so a request counts as done at the PING after it."""
+
+    def __init__(self, address: Address, writer: asyncio.StreamWriter, deadline: float) -> None:
+        super().__init__(address, writer, deadline)
+        self._channels: dict[bytes, tuple[Sink, bool]] = {}
+        self._confirmed: set[Sink] = set()
+        self._refusal: Exception | None = None
+
+    async def subscribe(self, keys: Keys, tenant: str, sink: Sink) -> None:
+        public, private = _channels(keys, tenant)
+        self._channels |= {public: (sink, False), private: (sink, True)}
+        await self._request(("SUBSCRIBE", public), ("SSUBSCRIBE", public, private))
+        if public in self._channels:
+            self._confirmed.add(sink)
+
+    def unsubscribe(self, keys: Keys, tenant: str) -> None:
+        public, private = _channels(keys, tenant)
+        self._confirmed.discard(self._channels.pop(public)[0])
+        del self._channels[private]
+        if not self.lost:
+            self._request(("UNSUBSCRIBE", public), ("SUNSUBSCRIBE", public, private))
+
+    async def check_rights(self, keys: Keys) -> None:
+        """Finds a missing channel permission before the first client does. No tenant has the empty id."""
+        channels = _channels(keys, "")
+        await self._request(("SUBSCRIBE", *channels), ("UNSUBSCRIBE", *channels))
+
+    def close(self, reason: str = "it was closed") -> None:
+        super().close(reason)
+        assert self.lost
+        for sink, _ in self._channels.values():
+            sink.fail(self.lost)
+
+    def _request(self, *commands: tuple[Argument, ...]) -> asyncio.Future[object]:
+        for command in commands:
+            self._write(command)
+        return self.call("PING")
+
+    def _read_replies(self) -> None:
+        now, channels, read = time.monotonic(), self._channels, self._reader.gets
+        while (reply := read()) is not False:
+            if isinstance(reply, Exception):
+                self._refusal = reply
+            elif reply[0] in (b"message", b"smessage"):
+                if found := channels.get(reply[1]):
+                    found[0].put(found[1], reply[2], now)
+            elif reply == b"PONG" or reply[0] == b"pong":
+                refusal, self._refusal = self._refusal, None
+                self._answer(refusal)
+            elif reply[0] == b"sunsubscribe" and (found := channels.get(reply[1])) and found[0] in self._confirmed:
+                found[0].fail(NotNow("The tenant's slot has moved to another server."))
+
+
+def _channels(keys: Keys, tenant: str) -> tuple[bytes, bytes]:
+    return keys.of("messages", tenant).encode(), keys.of("private", tenant).encode()

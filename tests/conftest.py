@@ -1,0 +1,78 @@
+"""Most tests share one Redis and two nodes, and keep apart by tenant. Those that break things start their own."""
+
+import uuid
+from contextlib import AsyncExitStack, ExitStack
+
+import pytest
+
+from gateway import Backend
+from tests.support.gateway_process import Gateway
+from tests.support.peer import Peer, make_token
+from tests.support.redis_server import RedisServer
+
+
+@pytest.fixture(scope="session")
+def shared_redis():
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def node(shared_redis):
+    with Gateway(shared_redis.url) as gateway:
+        yield gateway
+
+
+@pytest.fixture(scope="session")
+def other_node(shared_redis):
+    """Runs without a cache, so that every test on two nodes covers both ways of routing."""
+    with Gateway(shared_redis.url, "--cache-size", 0) as gateway:
+        yield gateway
+
+
+@pytest.fixture
+async def backend(shared_redis):
+    async with Backend(shared_redis.url) as backend:
+        yield backend
+
+
+@pytest.fixture
+def acme(backend):
+    """A tenant of this test's own in the shared Redis."""
+    return backend.tenant(f"acme-{uuid.uuid4().hex[:8]}")
+
+
+@pytest.fixture
+def own_redis():
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture
+def start_node():
+    """Takes the arguments of `Gateway`."""
+    with ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(Gateway(*arguments, **options))
+
+
+@pytest.fixture
+async def dial():
+    """Opens a socket that has not authenticated yet."""
+
+    async def dial(node, **options):
+        peer = await Peer.open(node.url, **options)
+        stack.callback(peer.abort)
+        return peer
+
+    async with AsyncExitStack() as stack:
+        yield dial
+
+
+@pytest.fixture
+def connect(dial):
+    """Opens a socket for a tenant's user, and reads its welcome."""
+
+    async def connect(node, tenant, user, cursor=None, **claims):
+        return await (await dial(node)).log_in(make_token(tenant.name, user, **claims), cursor)
+
+    return connect

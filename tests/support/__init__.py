@@ -1,0 +1,1 @@
+"""Real servers, processes and sockets for the tests."""

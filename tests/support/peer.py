@@ -1,0 +1,87 @@
+"""A bare WebSocket client, which knows nothing of the SDK."""
+
+import asyncio
+import json
+import time
+import uuid
+
+import jwt
+from websockets import ConnectionClosed
+from websockets.asyncio.client import connect
+
+from tests.support.gateway_process import SECRET
+from tests.support.waiting import PATIENCE
+
+
+def make_token(tenant, user, key=SECRET, algorithm="HS256", headers=None, **claims):
+    """A claim given as `...` is left out."""
+    now = int(time.time())
+    claims = {"tenant": tenant, "sub": user, "iat": now, "exp": now + 3600} | claims
+    return jwt.encode({name: value for name, value in claims.items() if value is not ...}, key, algorithm, headers)
+
+
+class Peer:
+    def __init__(self, socket):
+        self.socket = socket
+        self.welcome = None
+        self.cursor = None
+        """The last one seen in any frame."""
+
+    @classmethod
+    async def open(cls, url, **options):
+        return cls(await connect(url, **{"max_size": None, "ping_interval": None, "proxy": None} | options))
+
+    async def log_in(self, token, cursor=None):
+        await self.send(op="auth", token=token, **{} if cursor is None else {"cursor": cursor})
+        self.welcome = await self.receive()
+        assert self.welcome["op"] == "welcome"
+        return self
+
+    async def send(self, **frame):
+        await self.socket.send(json.dumps(frame))
+
+    async def receive(self, *, pongs=False):
+        """The next frame. The gateway may push a `pong` at any time, so those are passed over unless asked for."""
+        async with asyncio.timeout(PATIENCE):
+            while True:
+                frame = json.loads(await self.socket.recv())
+                self.cursor = frame.get("cursor", self.cursor)
+                if pongs or frame["op"] != "pong":
+                    return frame
+
+    async def request(self, **frame):
+        await self.send(**frame)
+        return await self.receive(pongs=frame.get("op") == "ping")
+
+    async def until(self, op):
+        """The next frame of that kind, passing over others."""
+        while (frame := await self.receive(pongs=True))["op"] != op:
+            pass
+        return frame
+
+    async def frames(self, tenant):
+        """All that it has been sent so far, proved complete by a message that is published now."""
+        fence, frames = uuid.uuid4().hex, []
+        await tenant.publish(fence, users=[self.welcome["user"]], durable=False, id=f"fence-{fence}")
+        while (frame := await self.receive()).get("data") != fence:
+            if not frame.get("id", "").startswith("fence-"):
+                frames.append(frame)
+        return frames
+
+    async def data(self, tenant):
+        """The data of the messages among `frames`."""
+        return [frame["data"] for frame in await self.frames(tenant) if "data" in frame]
+
+    async def close_code(self):
+        """Reads to the end."""
+        try:
+            while True:
+                await self.receive()
+        except ConnectionClosed:
+            return self.socket.close_code
+
+    async def close(self):
+        await self.socket.close()
+
+    def abort(self):
+        self.socket.transport.abort()
