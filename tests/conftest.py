@@ -43,6 +43,13 @@ def acme(backend):
 
 
 @pytest.fixture
+async def api(node):
+    """An httpx client for the API of `node`, with the key."""
+    async with node.api() as client:
+        yield client
+
+
+@pytest.fixture
 def own_redis():
     with RedisServer() as server:
         yield server

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from gateway.api.settings import ApiSettings
 from gateway.cli.options import Redis
 from gateway.node import node
 from gateway.node.settings import NodeSettings, RedisSettings, Settings
@@ -23,6 +24,7 @@ def serve(
     sockets: Annotated[SocketSettings | None, Parameter(name="*", group="Sockets")] = None,
     routing: Annotated[RoutingSettings | None, Parameter(name="*", group="Routing")] = None,
     limits: Annotated[Limits | None, Parameter(name="*", group="Messages")] = None,
+    api: Annotated[ApiSettings | None, Parameter(name="*", group="HTTP API")] = None,
 ) -> None:
     """Run a gateway node.
 
@@ -34,6 +36,7 @@ def serve(
         sockets or SocketSettings(),
         routing or RoutingSettings(),
         limits or Limits(),
+        api or ApiSettings(),
     )
     for group in asdict(settings).values():
         for name, value in group.items():

@@ -12,11 +12,14 @@ from http import HTTPStatus
 import anyio
 import structlog
 
+from gateway.api.context import Context
+from gateway.api.server import ApiServer
 from gateway.node import ports
 from gateway.node.logs import configure_logs
 from gateway.node.settings import Settings, secret
 from gateway.protocol.errors import GatewayError, Unavailable
 from gateway.routing.router import Router
+from gateway.sdk.backend import Backend
 from gateway.sockets.auth import Authenticator, AuthSettings
 from gateway.sockets.server import Page, SocketServer
 from gateway.sockets.writer import Writer
@@ -42,11 +45,15 @@ class Node:
         self._router: Router | None = None
         self._draining = False
 
-    @property
-    def is_ready(self) -> bool:
-        return not self._draining and self._router is not None and self._router.shards.reachable
+    def why_unready(self) -> str | None:
+        """The API's thread calls this too."""
+        if self._draining:
+            return "draining"
+        return None if self._router and self._router.shards.reachable else "Redis is unavailable"
 
-    async def run(self, listener: socket.socket, on_ready: Callable[[], None] | None = None) -> None:
+    async def run(
+        self, listener: socket.socket, api_listener: socket.socket, on_ready: Callable[[], None] | None = None
+    ) -> None:
         """Serves until SIGTERM or SIGINT, then drains."""
         settings = self.settings
         with closing(self.store), anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
@@ -59,13 +66,20 @@ class Node:
                 server = SocketServer(
                     settings.sockets, settings.sockets.max_sockets or capacity, self.authenticator, router, tasks, pages
                 )
+                backend = Backend(**settings.store.options(), limits=settings.limits)
+                api = ApiServer(Context(settings.api, backend, self.why_unready, secret("API_KEY")), api_listener)
                 router.start()
+                tasks.start_soon(api.run, name="api")
                 tasks.start_soon(server.sweep, name="sweep")
                 tasks.start_soon(self.authenticator.keep_keys_fresh, name="keys")
                 with closing(
                     await asyncio.get_running_loop().create_server(server.accept, sock=listener, backlog=ports.BACKLOG)
                 ):
-                    _log.info("Listening", url=f"ws://{ports.address_of(listener)}/ws")
+                    _log.info(
+                        "Listening",
+                        url=f"ws://{ports.address_of(listener)}/ws",
+                        api=f"http://{ports.address_of(api_listener)}",
+                    )
                     _calm_collector()
                     if on_ready:
                         on_ready()
@@ -73,6 +87,7 @@ class Node:
                     delay = settings.node.drain_delay if await anext(signals) == signal.SIGTERM else 0
                     with anyio.move_on_after(settings.node.drain_timeout):
                         await self._drain(server, router, delay)
+                        await api.stop()
                 tasks.cancel_scope.cancel()
 
     async def _reach_redis(self) -> None:
@@ -94,16 +109,18 @@ class Node:
                 await router.lease.end()
 
     def _readiness(self) -> Page:
-        if self.is_ready:
-            return Page(HTTPStatus.OK, "ready\n")
-        return Page(HTTPStatus.SERVICE_UNAVAILABLE, "draining\n" if self._draining else "Redis is unavailable\n")
+        reason = self.why_unready()
+        return Page(HTTPStatus.SERVICE_UNAVAILABLE if reason else HTTPStatus.OK, f"{reason or 'ready'}\n")
 
 
 def serve(settings: Settings, on_ready: Callable[[], None] | None = None) -> None:
     configure_logs(settings.node.log_level, settings.node.log_format)
     node = Node(settings)
-    with ports.listen(settings.node.bind, "--bind") as listener:
-        anyio.run(node.run, listener, on_ready, backend_options={"use_uvloop": sys.platform != "win32"})
+    with (
+        ports.listen(settings.node.bind, "--bind") as listener,
+        ports.listen(settings.node.api_bind, "--api-bind") as api,
+    ):
+        anyio.run(node.run, listener, api, on_ready, backend_options={"use_uvloop": sys.platform != "win32"})
 
 
 def _calm_collector() -> None:

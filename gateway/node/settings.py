@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from gateway.api.settings import ApiSettings
 from gateway.protocol.errors import Misconfigured
 from gateway.protocol.limits import Limits
 from gateway.routing.settings import RoutingSettings
@@ -81,3 +82,4 @@ class Settings:
     sockets: SocketSettings = field(default_factory=SocketSettings)
     routing: RoutingSettings = field(default_factory=RoutingSettings)
     limits: Limits = field(default_factory=Limits)
+    api: ApiSettings = field(default_factory=ApiSettings)

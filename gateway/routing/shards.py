@@ -41,7 +41,7 @@ class Shards:
 
     @property
     def reachable(self) -> bool:
-        return any(not shard.subscriber.lost for shard in self._up.values())
+        return any(not shard.subscriber.lost for shard in [*self._up.values()])  # a copy, for the API's thread
 
     async def of(self, tenant: str) -> Shard:
         """Waits for as long as the tenant's primary is out of reach."""

@@ -10,6 +10,8 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+import httpx
+
 from tests.support.waiting import PATIENCE
 
 ROOT = Path(__file__).parents[2]
@@ -49,6 +51,7 @@ class Gateway:
         )
         self.port = int(self._await(lambda: re.search(r"ws://127.0.0.1:(\d+)/ws", self.log))[1])
         self.url = f"ws://127.0.0.1:{self.port}/ws"
+        self.api_url = re.search(r"http://127.0.0.1:\d+", self.log)[0]
         if ready:
             self._await(self.is_ready)
 
@@ -64,6 +67,13 @@ class Gateway:
         except urllib.error.HTTPError as error:
             error.close()
             return error.code
+
+    def api(self, key=API_KEY):
+        """An HTTP client for `async with`."""
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        return httpx.AsyncClient(
+            base_url=self.api_url, headers=headers, timeout=PATIENCE, trust_env=False, verify=False
+        )
 
     def is_ready(self):
         return self.status("/readyz") == 200

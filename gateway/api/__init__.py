@@ -1,0 +1,1 @@
+"""The HTTP API. It only translates: every operation is the SDK's."""

@@ -1,0 +1,30 @@
+"""Health and metrics, which need no key."""
+
+from http import HTTPStatus
+
+import prometheus_client
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+
+from gateway.api.context import context_of
+
+router = APIRouter(tags=["health"], default_response_class=PlainTextResponse)
+
+
+@router.get("/healthz")
+async def health() -> str:
+    """Answers while the process runs, whatever Redis does."""
+    return "ok\n"
+
+
+@router.get("/readyz", responses={503: {"description": "Draining, or Redis is unavailable."}})
+async def readiness(request: Request) -> Response:
+    """Whether the node reaches Redis and is not draining."""
+    reason = context_of(request.scope).why_unready()
+    return PlainTextResponse(f"{reason or 'ready'}\n", HTTPStatus.SERVICE_UNAVAILABLE if reason else HTTPStatus.OK)
+
+
+@router.get("/metrics")
+async def metrics() -> Response:
+    """Prometheus metrics."""
+    return Response(prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_PLAIN_0_0_4)
