@@ -36,6 +36,13 @@ async def revoke(tenant: str, group: str, teams: list[str], /, *, store: Redis =
 
 
 @acl.command
+async def explain(tenant: str, user: str, team: str, /, *, store: Redis = None) -> None:
+    """Say through which groups a user can read a team, or why they cannot."""
+    async with open_tenant(tenant, store) as target:
+        print((await target.explain(user, team)).reason)
+
+
+@acl.command
 async def trust(tenant: str, /, *, store: Redis = None) -> None:
     """Accept a stale tenant's access as Redis has it now, and open its teams again."""
     async with open_tenant(tenant, store) as target:

@@ -13,6 +13,7 @@ from gateway.protocol.limits import Limits
 from gateway.protocol.messages import parse_message
 from gateway.sdk import audience
 from gateway.store import access, log, removal, resolver
+from gateway.store.explain import Explanation, explain
 from gateway.store.log import Receipt
 from gateway.store.redis import TenantScope
 from gateway.store.status import Status, status
@@ -60,6 +61,10 @@ class Tenant:
     async def apply(self, changes: Iterable[Change | Mapping[str, object]]) -> None:
         """Checks all the changes, then applies them in order."""
         await access.apply_changes(self.scope, parse_changes(changes))
+
+    async def explain(self, user: Id, team: Id) -> Explanation:
+        """Through which groups the user can read the team, or why they cannot."""
+        return await explain(self.scope, parse_id(user, "user"), parse_id(team, "team"))
 
     async def trust(self) -> bool:
         """Accepts access as Redis has it now. Returns whether the tenant was stale."""
