@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from gateway.protocol.limits import Limits as Limits
     from gateway.protocol.tokens import create_token as create_token
     from gateway.sdk.backend import Backend as Backend
+    from gateway.sdk.client import Client as Client
+    from gateway.sdk.client import Frame as Frame
 
 # Loaded on first use, so that each command and each program pays only for what it needs.
 _HOMES = {
@@ -30,6 +32,8 @@ _HOMES = {
     "Limits": "gateway.protocol.limits",
     "create_token": "gateway.protocol.tokens",
     "Backend": "gateway.sdk.backend",
+    "Client": "gateway.sdk.client",
+    "Frame": "gateway.sdk.client",
 }
 
 if not TYPE_CHECKING:
