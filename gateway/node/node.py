@@ -12,6 +12,7 @@ from http import HTTPStatus
 import anyio
 import structlog
 
+from gateway import web
 from gateway.api.context import Context
 from gateway.api.server import ApiServer
 from gateway.node import ports
@@ -62,7 +63,12 @@ class Node:
                 writer = Writer(settings.sockets.max_total_unsent_bytes)
                 router = self._router = Router(self.store, settings.routing, settings.limits, writer.lane, tasks)
                 capacity = ports.socket_capacity()
-                pages = {"healthz": lambda: Page(HTTPStatus.OK, "ok\n"), "readyz": self._readiness}
+                script = Page(HTTPStatus.OK, web.CLIENT.read_text("utf-8"), web.JAVASCRIPT)
+                pages = {
+                    "healthz": lambda: Page(HTTPStatus.OK, "ok\n"),
+                    "readyz": self._readiness,
+                    "client.js": lambda: script,
+                }
                 server = SocketServer(
                     settings.sockets, settings.sockets.max_sockets or capacity, self.authenticator, router, tasks, pages
                 )
