@@ -1,0 +1,60 @@
+"""`gateway demo`: a private Redis, a gateway node and a small company's chat, all on loopback."""
+
+import os
+import secrets
+import signal
+import socket
+import sys
+from contextlib import ExitStack
+
+import anyio
+
+from gateway.cli.demo import company
+from gateway.cli.demo.guide import Addresses, guide
+from gateway.node import ports
+from gateway.node.logs import configure_logs
+from gateway.node.node import Node
+from gateway.node.settings import NodeSettings, RedisSettings, Settings
+from gateway.protocol.errors import Misconfigured
+from gateway.sdk.backend import Backend
+from gateway.store.embedded import private_redis
+
+
+def demo() -> None:
+    """Try the gateway, with a private Redis and a small company. Nothing is kept after Ctrl-C."""
+    _make_secrets()
+    _stop_cleanly()
+    configure_logs("warning", "text")
+    with ExitStack() as stack:
+        sockets, api = (stack.enter_context(_listen(port)) for port in (8000, 8001))
+        redis = stack.enter_context(private_redis())
+        anyio.run(_run, redis, sockets, api, backend_options={"use_uvloop": sys.platform != "win32"})
+
+
+async def _run(redis: str, sockets: socket.socket, api: socket.socket) -> None:
+    addresses = Addresses(redis, ports.address_of(sockets), ports.address_of(api))
+    async with Backend(redis) as backend:
+        await company.load(backend.tenant(company.TENANT))
+    node = Node(Settings(RedisSettings(redis=redis), NodeSettings(drain_delay=0, drain_timeout=3)))
+    await node.run(sockets, api, lambda: print(guide(addresses), flush=True))
+
+
+def _make_secrets() -> None:
+    """The settings of a real deployment, which this shell may hold, are not for the demo."""
+    for name in [name for name in os.environ if name.startswith("GATEWAY_")]:
+        del os.environ[name]
+    os.environ.update(GATEWAY_JWT_SECRET=secrets.token_hex(32), GATEWAY_API_KEY=secrets.token_hex(16))
+
+
+def _stop_cleanly() -> None:
+    """The default end on these signals would leave Redis running. Once it serves, the node takes SIGTERM over."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return ports.listen(f"127.0.0.1:{port}", "")
+    except Misconfigured:
+        return ports.listen("127.0.0.1:0", "")
