@@ -3,6 +3,7 @@
 import re
 import reprlib
 from collections.abc import Iterable, Mapping
+from enum import Enum
 from functools import lru_cache
 from uuid import UUID
 
@@ -18,7 +19,9 @@ def parse_id(value: object, kind: str) -> str:
     """The text of an id. `kind` says in an error what it identifies."""
     if isinstance(value, bool) or not isinstance(value, Id):
         raise BadRequest(f"A {kind} id must be text or an integer, not {reprlib.repr(value)}.")
-    text = str.__str__(value) if isinstance(value, str) else str(value)  # an enum member means its value
+    if isinstance(value, int) and value.bit_length() > 4 * MAX_ID_BYTES:  # too long even to print
+        raise BadRequest(f"A {kind} id must be 1 to {MAX_ID_BYTES} bytes, and this integer is longer.")
+    text = str(value.value if isinstance(value, Enum) else value)
     if _NOT_TEXT.search(text):
         raise BadRequest(f"The {kind} id {reprlib.repr(text)} holds a control character or is not valid Unicode.")
     size = len(text.encode())

@@ -50,6 +50,11 @@ class Client(WebSocket):
         super().connection_lost(exc)
         self.server.closed(self)
 
+    def close(self, code: Close, reason: str) -> None:
+        if self.queue:  # a user who is shut out must not go on sending from here
+            self.queue.clear()
+        super().close(code, reason)
+
     def on_end(self) -> None:
         self.server.anonymous.pop(self, None)
         hub, self.hub = self.hub, None
@@ -65,7 +70,7 @@ class Client(WebSocket):
             self.next_ping = time.monotonic() + self.server.settings.heartbeat
             self._schedule()
             if self.queue:
-                self.server.tasks.start_soon(self._answer_queue, self.queue)
+                self.server.tasks.start_soon(self._answer_queue, self.hub, self.queue)
 
     def on_due(self, now: float) -> None:
         settings = self.server.settings
@@ -107,8 +112,8 @@ class Client(WebSocket):
             self.send(frames.pong(self.hub.cursor_of(self)))
         else:
             self.queue = deque([request])
-            if self.state is State.LIVE:
-                self.server.tasks.start_soon(self._answer_queue, self.queue)
+            if self.state is State.LIVE and self.hub:
+                self.server.tasks.start_soon(self._answer_queue, self.hub, self.queue)
 
     def _log_in(self, request: requests.Auth) -> None:
         settings = self.server.settings
@@ -142,10 +147,9 @@ class Client(WebSocket):
         if self.is_open:
             self._log_in(request)
 
-    async def _answer_queue(self, queue: deque[requests.Request]) -> None:
-        """One at a time, so that a client's sends keep their order. Those sent just before closing still count."""
-        hub = self.server.router.hubs.get(self.identity.tenant)
-        while queue and hub:
+    async def _answer_queue(self, hub: Hub, queue: deque[requests.Request]) -> None:
+        """One at a time, so that a client's sends keep their order. Those that it sent just before leaving count."""
+        while queue:
             request = queue.popleft()
             try:
                 if isinstance(request, requests.Auth):

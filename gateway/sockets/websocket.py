@@ -36,11 +36,12 @@ class WebSocket(Outbox):
         super().__init__(server.stalled)
         self.server = server
         self.state = State.HANDSHAKE
-        self.wire = ServerProtocol(max_size=server.settings.max_frame_bytes, logger=_SILENT)
+        self.wire = ServerProtocol(state=protocol.State.OPEN, max_size=server.settings.max_frame_bytes, logger=_SILENT)
         self.fragments: bytearray | None = None
+        """Of the HTTP request, and later of a message."""
         self.heard_at = self.window_ends = time.monotonic()
         self.received = 0
-        """Bytes during the handshake; then frames in the current window."""
+        """Frames in the current window."""
         self.due = self.heard_at + server.settings.auth_timeout
         """When the server next calls `on_due`."""
 
@@ -101,7 +102,8 @@ class WebSocket(Outbox):
     def data_received(self, data: bytes) -> None:
         self.heard_at = time.monotonic()
         if self.state is State.HANDSHAKE:
-            return self._read_request(data)
+            self._read_request(data)
+            return
         wire = self.wire
         wire.receive_data(data)
         for frame in wire.events_received():
@@ -109,7 +111,6 @@ class WebSocket(Outbox):
                 self._on_frame(frame)
         if replies := wire.data_to_send():
             self._reply(replies)
-        return None
 
     def _reply(self, replies: list[bytes]) -> None:
         """The library's own answers: pongs, and a close that ends in an empty item."""
@@ -135,46 +136,60 @@ class WebSocket(Outbox):
         elif frame.opcode is Opcode.BINARY:
             self.close(Close.UNSUPPORTED, "Send JSON in text frames, not binary ones.")
         elif frame.opcode is Opcode.TEXT or frame.opcode is Opcode.CONT:
-            if self.fragments is None and frame.fin:
-                return self.on_text(bytes(frame.data))
-            self.fragments = (self.fragments or bytearray()) + frame.data
+            payload = frame.data if self.fragments is None else self.fragments + frame.data
+            self.fragments = None if frame.fin else bytearray(payload)
             if frame.fin:
-                payload, self.fragments = bytes(self.fragments), None
-                self.on_text(payload)
-        return None
+                self._on_message(bytes(payload))
+
+    def _on_message(self, payload: bytes) -> None:
+        try:
+            payload.decode()
+        except UnicodeDecodeError as error:
+            self.close(Close.INVALID_TEXT, f"The frame is not valid UTF-8 at byte {error.start}.")
+        else:
+            self.on_text(payload)
 
     def _read_request(self, data: bytes) -> None:
-        wire = self.wire
-        self.received += len(data)
-        wire.receive_data(data)
-        events = wire.events_received()
-        if events and isinstance(events[0], http11.Request):
-            wire.send_response(self._respond(events[0]))
-        elif not wire.handshake_exc:
-            return self.abort() if self.received > _LONGEST_REQUEST else None
-        self.write(b"".join(wire.data_to_send()))
-        if wire.state is not protocol.State.OPEN or len(events) > 1:  # no frame may precede the response
-            self.advance(Event.CLOSE)
-            return self.transport.close()
-        # A new one, because the first keeps the request and its headers for as long as it lives.
-        wire.parser.close()
-        self.wire = ServerProtocol(state=protocol.State.OPEN, max_size=wire.max_message_size, logger=_SILENT)
-        self.received = 0
-        self.advance(Event.UPGRADED)
-        if refusal := self.server.refusal():
-            self.close(*refusal)
-        return None
+        self.fragments = (self.fragments or bytearray()) + data
+        head, end, rest = self.fragments.partition(b"\r\n\r\n")
+        if len(head) > _LONGEST_REQUEST:
+            self.abort()
+        elif end:
+            self.fragments = None
+            self._answer_request(head + end)
+            if rest and self.is_open:
+                self.data_received(bytes(rest))
 
-    def _respond(self, request: http11.Request) -> http11.Response:
+    def _answer_request(self, head: bytearray) -> None:
+        # It has a protocol object of its own, which would keep the request's headers for as long as it lives.
+        handshake = ServerProtocol(logger=_SILENT)
+        handshake.receive_data(head)
+        for request in handshake.events_received():
+            assert isinstance(request, http11.Request)
+            response = self._respond(handshake, request)
+            if request.method == "HEAD":
+                response.body = b""
+            handshake.send_response(response)
+        handshake.parser.close()
+        self.write(b"".join(handshake.data_to_send()))
+        if handshake.state is protocol.State.OPEN:
+            self.advance(Event.UPGRADED)
+            if refusal := self.server.refusal():
+                self.close(*refusal)
+        else:
+            self.advance(Event.CLOSE)
+            self.transport.close()
+
+    def _respond(self, handshake: ServerProtocol, request: http11.Request) -> http11.Response:
         path, origins = request.path.partition("?")[0], self.server.settings.allowed_origins
         if not path.endswith("/ws"):
             page = self.server.page(path)
-            response = self.wire.reject(page.status, page.body)
+            response = handshake.reject(page.status, page.body)
             del response.headers["Content-Type"]
             response.headers.update({"Content-Type": page.content_type, "Access-Control-Allow-Origin": "*"})
             return response
         for origin in request.headers.get_all("Origin") if origins else ():
             if origin.lower() not in self.server.origins:
                 warn("Refused a socket whose Origin is not in allowed_origins", origin=origin[:200])
-                return self.wire.reject(HTTPStatus.FORBIDDEN, "This origin is not allowed.\n")
-        return self.wire.accept(request)
+                return handshake.reject(HTTPStatus.FORBIDDEN, "This origin is not allowed.\n")
+        return handshake.accept(request)
