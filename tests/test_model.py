@@ -1,0 +1,187 @@
+"""Promises 1, 2, 3 and 5 under random operations that overlap in time, judged by a plain model."""
+
+import asyncio
+import json
+import random
+from dataclasses import dataclass, field
+from itertools import pairwise, product
+
+import pytest
+
+from gateway import Raw
+
+USERS = [f"user-{number}" for number in range(6)]
+GROUPS = [f"group-{number}" for number in range(3)]
+TEAMS = [f"team-{number}" for number in range(4)]
+WORKERS = 8
+STEPS = 120
+
+
+class Access:
+    """Who surely and who possibly could read what, at each tick. An edge is in doubt while a call changes it."""
+
+    def __init__(self):
+        self.edges, self.in_doubt = set(), set()
+        self.history = [(set(), set())]
+
+    def tick(self):
+        self.history.append((self._readers(self.edges - self.in_doubt), self._readers(self.edges | self.in_doubt)))
+        return len(self.history) - 1
+
+    def surely(self, user, teams, since, until):
+        return any(all((user, team) in sure for sure, _ in self.history[since : until + 1]) for team in teams)
+
+    def possibly(self, user, team, since, until):
+        return any((user, team) in possible for _, possible in self.history[since : until + 1])
+
+    @staticmethod
+    def _readers(edges):
+        return {(u, t) for u, g, t in product(USERS, GROUPS, TEAMS) if (g, u) in edges and (g, t) in edges}
+
+
+@dataclass
+class Published:
+    teams: list
+    users: list
+    exclude: list
+    data: bytes
+    began: int
+    ended: int = 0
+
+
+@dataclass
+class Tab:
+    user: str
+    peer: object
+    welcomed: int
+    teams: set
+    received: list = field(default_factory=list)
+    """Message number, team and tick."""
+
+
+class Run:
+    def __init__(self, seed, tenant, nodes, connect, redis):
+        self.random, self.tenant, self.nodes, self.connect, self.redis = (
+            random.Random(seed),
+            tenant,
+            nodes,
+            connect,
+            redis,
+        )
+        self.access = Access()
+        self.messages, self.open, self.tabs = [], [], []
+
+    async def work(self):
+        for _ in range(STEPS):
+            [step] = self.random.choices([self.change, self.publish, self.arrive, self.depart], [4, 8, 1.3, 1])
+            await step()
+
+    async def change(self):
+        group, other = edge = self.random.choice(GROUPS), self.random.choice(USERS + TEAMS)
+        if edge in self.access.in_doubt:
+            return
+        add, remove = ("join", "leave") if other in USERS else ("grant", "revoke")
+        adding = self.random.random() < 0.5
+        self.access.in_doubt.add(edge)
+        self.access.tick()
+        await getattr(self.tenant, add if adding else remove)(group, [other])
+        (self.access.edges.add if adding else self.access.edges.discard)(edge)
+        self.access.in_doubt.remove(edge)
+        self.access.tick()
+
+    async def publish(self):
+        pick, number = self.random, len(self.messages)
+        targets = {
+            "teams": pick.sample(TEAMS, pick.choice([1, 1, 2, 3])),
+            "users": pick.sample(USERS, pick.choice([0, 0, 0, 1])),
+            "exclude": pick.sample(USERS, pick.choice([0, 0, 0, 2])),
+        }
+        data = b'[%d , %d.10, "%b"]' % (number, pick.getrandbits(80), "é".encode() * pick.randrange(200))
+        self.messages.append(message := Published(**targets, data=data, began=self.access.tick()))
+        if pick.random() < 0.3:
+            payload = json.dumps(targets).encode()[:-1] + b',"data":%b}' % data
+            await asyncio.to_thread(self.redis.execute_command, "SPUBLISH", f"messages:{{{self.tenant.name}}}", payload)
+        else:
+            await self.tenant.publish(Raw(data), **targets, durable=pick.random() < 0.5)
+        message.ended = self.access.tick()
+
+    async def arrive(self):
+        user = self.random.choice(USERS)
+        peer = await self.connect(self.random.choice(self.nodes), self.tenant, user)
+        tab = Tab(user, peer, self.access.tick(), set(peer.welcome["teams"]))
+        self.tabs.append(tab)
+        self.open.append((tab, asyncio.create_task(self.read(tab))))
+
+    async def depart(self):
+        if self.open:
+            tab, reader = self.open.pop(self.random.randrange(len(self.open)))
+            if reader.done():
+                reader.result()
+            reader.cancel()
+            if self.random.random() < 0.5:
+                await tab.peer.socket.send(b"a binary frame, which makes the gateway close it")
+            else:
+                tab.peer.abort()
+
+    async def read(self, tab):
+        while True:
+            text = await tab.peer.socket.recv(decode=False)
+            frame = json.loads(text)
+            if frame["op"] == "access":
+                assert tab.teams.isdisjoint(frame["granted"]) and tab.teams.issuperset(frame["revoked"])
+                tab.teams = tab.teams.union(frame["granted"]).difference(frame["revoked"])
+            elif frame["op"] != "pong":
+                if frame["data"] == "end":
+                    return
+                number = frame["data"][0]
+                assert text.endswith(b'"data":%b}' % self.messages[number].data)
+                assert frame.get("team") in {None, *tab.teams}
+                tab.received.append((number, frame.get("team"), self.access.tick()))
+
+    def check(self, tab, order, stayed):
+        """Returns how many deliveries the tab was owed for certain."""
+        places = [order[number] for number, _, _ in tab.received]
+        assert places == sorted(set(places)), "repeated or out of order"
+        for number, team, tick in tab.received:
+            message = self.messages[number]
+            assert tab.user not in message.exclude
+            if team is None:
+                assert tab.user in message.users
+            else:
+                assert team in message.teams and self.access.possibly(tab.user, team, message.began, tick)
+            earlier = message.teams[: message.teams.index(team)] if team else message.teams
+            assert not self.access.surely(tab.user, earlier, message.began, tick)
+
+        owed, got = 0, {number for number, _, _ in tab.received}
+        for number, message in enumerate(self.messages):
+            # Its delivery was over by the time that it or a later message arrived.
+            later = [tick for other, _, tick in tab.received if order[other] >= order[number]]
+            if message.began < tab.welcomed or tab.user in message.exclude or not (later or stayed):
+                continue
+            until = later[0] if later else len(self.access.history)
+            if tab.user in message.users or self.access.surely(tab.user, message.teams, message.began, until):
+                assert number in got
+                owed += 1
+        return owed
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_overlapping_operations_keep_the_promises(seed, shared_redis, acme, node, other_node, connect):
+    run = Run(seed, acme, [node, other_node], connect, shared_redis.client)
+    await acme.join("observers", ["observer"])
+    await acme.grant("observers", TEAMS)
+    observer = await connect(node, acme, "observer")
+
+    await asyncio.gather(*(run.work() for _ in range(WORKERS)))
+    numbers = [data[0] for data in await observer.data(acme)]
+    await acme.publish("end", all=True)
+    await asyncio.gather(*(reader for _, reader in run.open))
+
+    assert sorted(numbers) == [*range(len(run.messages))]
+    for first, second in pairwise(numbers):
+        assert run.messages[second].ended > run.messages[first].began
+    order = {number: place for place, number in enumerate(numbers)}
+    stayed = [tab for tab, _ in run.open]
+    assert sum(run.check(tab, order, any(tab is other for other in stayed)) for tab in run.tabs) > 100
+    for tab in stayed:
+        assert tab.teams == {team for user, team in run.access.history[-1][0] if user == tab.user}

@@ -1,0 +1,163 @@
+"""What clients send: messages, typing, and frames that make no sense."""
+
+import json
+
+import pytest
+
+from tests.support.peer import make_token
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(autouse=True)
+async def team(acme):
+    await acme.join("writers", ["ada", "bob"])
+    await acme.join("readers", ["cy"])
+    await acme.grant("writers", ["eng"], write=True)
+    await acme.grant("writers", ["news"])
+    await acme.grant("readers", ["eng"])
+
+
+async def answer(peer, **frame):
+    """The reply to a request, which may come before or after the sender's own copy."""
+    await peer.send(ref="r", **frame)
+    while "ref" not in (reply := await peer.receive()):
+        pass
+    return reply.get("code", reply["op"])
+
+
+async def test_a_send_reaches_the_team_and_names_its_sender(acme, node, other_node, connect):
+    ada, cy = await connect(node, acme, "ada"), await connect(other_node, acme, "cy")
+    await ada.socket.send('{"op":"send","ref":1,"teams":["eng"],"id":"m","data":{"from":"bob", "n":1.10}}')
+    text = await cy.socket.recv()
+    assert text.endswith('"data":{"from":"bob", "n":1.10}}')
+    message = {"op": "user_message", "from": "ada", "team": "eng", "id": "m", "cursor": await acme.cursor()}
+    assert json.loads(text) | {"data": 0} == message | {"data": 0}
+    assert {(await ada.receive())["op"] for _ in range(2)} == {"ok", "user_message"}
+    [replayed] = await (await connect(node, acme, "bob", cy.welcome["cursor"])).frames(acme)
+    assert replayed == json.loads(text)
+
+
+async def test_sending_needs_the_latest_grant_to_say_write(acme, node, connect):
+    ada, cy = await connect(node, acme, "ada"), await connect(node, acme, "cy")
+    assert await answer(cy, op="send", teams=["eng"], data=1) == "forbidden"
+    assert await answer(ada, op="send", teams=["eng", "news"], data=2) == "forbidden"
+    assert await answer(ada, op="send", teams=["eng"], data=3, durable=False) == "ok"
+    await acme.grant("writers", ["eng"])
+    assert await answer(ada, op="send", teams=["eng"], data=4) == "forbidden"
+    assert await cy.frames(acme) == [{"op": "user_message", "from": "ada", "team": "eng", "data": 3}]
+
+
+async def test_ids_belong_to_their_sender(acme, node, connect):
+    ada, bob, cy = [await connect(node, acme, user) for user in ("ada", "bob", "cy")]
+    for peer, data in (ada, 1), (ada, 2), (bob, 3):
+        assert await answer(peer, op="send", teams=["eng"], id="same", data=data) == "ok"
+    await acme.publish(4, teams=["eng"], id="same")
+    assert await cy.data(acme) == [1, 3, 4]
+
+
+async def test_sends_keep_their_order_from_before_the_welcome_to_after_the_close(acme, node, connect, dial):
+    cy, ada = await connect(node, acme, "cy"), await dial(node, max_queue=None)
+    await ada.send(op="auth", token=make_token(acme.name, "ada"))
+    for number in range(80):
+        await ada.send(op="send", teams=["eng"], data=number)
+    await ada.until("welcome")
+    await ada.close()
+    assert [(await cy.receive())["data"] for _ in range(80)] == [*range(80)]
+
+
+async def test_typing_reaches_the_other_users_and_is_not_logged(acme, node, other_node, connect):
+    cy, own_tab, ada = [await connect(on, acme, user) for on, user in [(node, "cy"), (node, "cy"), (other_node, "ada")]]
+    await cy.send(op="typing", team="eng")
+    assert await ada.receive() == {"op": "typing", "team": "eng", "from": "cy"}
+    assert await answer(cy, op="typing", team="news") == "forbidden"
+    assert await own_tab.frames(acme) == await ada.frames(acme) == []
+    assert await acme.cursor() == cy.welcome["cursor"]
+
+
+async def test_the_rate_limit_spans_nodes_and_slides(shared_redis, acme, start_node, connect):
+    patient = [start_node(shared_redis.url, "--max-sends", 3, "--max-typing", 1, "--rate-window", 600) for _ in "ab"]
+    tabs = [await connect(node, acme, "ada") for node in patient]
+    sends = [await answer(tabs[number % 2], op="send", teams=["eng"], data=number) for number in range(5)]
+    assert sends == ["ok"] * 3 + ["rate_limited"] * 2
+    assert [await answer(tab, op="typing", team="eng") for tab in tabs] == ["ok", "rate_limited"]
+    assert await answer(await connect(patient[0], acme, "bob"), op="send", teams=["eng"], data=0) == "ok"
+
+    brief = await connect(start_node(shared_redis.url, "--max-sends", 3, "--rate-window", 0.5), acme, "ada")
+
+    async def accepted():
+        return await answer(brief, op="send", teams=["eng"], data=0) == "ok"
+
+    await eventually(accepted)
+
+
+@pytest.mark.parametrize(
+    ("frame", "cause"),
+    [
+        ("{", "truncated"),
+        ("[]", "Expected `object`"),
+        ('{"ref":1}', "missing required field `op`"),
+        ('{"op":"shout","ref":1}', "shout"),
+        ('{"op":"send","ref":1,"teams":["eng"],"data":1,"from":"bob"}', "unknown field `from`"),
+        ('{"op":"send","ref":1,"teams":["eng"],"data":1,"all":true}', "unknown field `all`"),
+        ('{"op":"send","ref":1,"teams":[],"data":1}', "$.teams"),
+        ('{"op":"send","ref":1,"teams":["a\\u0000"],"data":1}', "control character"),
+        ('{"op":"send","ref":1,"teams":["eng"],"data":' + "[" * 129 + "]" * 129 + "}", "max_nesting"),
+        ('{"op":"send","teams":["eng"],"data":' + "[" * 30_000 + "]" * 30_000 + "}", "max_nesting"),
+        ('{"op":"watch","ref":1,"team":true}', "$.team"),
+        ('{"op":"ping","ref":123456789012345678901234567890}', "$.ref"),
+    ],
+    ids=lambda text: text[:40],
+)
+async def test_a_bad_frame_gets_an_error_and_the_socket_lives(acme, node, connect, frame, cause):
+    ada = await connect(node, acme, "ada")
+    await ada.socket.send(frame)
+    error = await ada.receive()
+    assert (error["op"], error["code"]) == ("error", "bad_request") and cause in error["message"]
+    assert error.get("ref") == (1 if '"ref":1,' in frame or '"ref":1}' in frame else None)
+    assert await ada.request(op="ping") == {"op": "pong", "cursor": await acme.cursor()}
+
+
+@pytest.mark.parametrize(
+    ("payload", "text", "code"),
+    [(b'"\xff"', True, 1007), (b"{}", False, 1003), (b"x" * 65_537, True, 1009), (b"x" * 3_000_000, True, 1009)],
+    ids=["invalid text", "binary", "too large", "far too large"],
+)
+async def test_a_frame_that_is_no_small_text_closes_the_socket(acme, node, connect, payload, text, code):
+    ada = await connect(node, acme, "ada")
+    await ada.socket.send(payload, text=text)
+    assert await ada.close_code() == code
+
+
+async def test_a_fragmented_frame_is_put_together(acme, node, connect):
+    ada = await connect(node, acme, "ada")
+    await ada.socket.send(["", '{"op":', '"ping"', "}"])
+    assert (await ada.receive(pongs=True))["op"] == "pong"
+    await ada.socket.send(["x" * 40_000] * 2)
+    assert await ada.close_code() == 1009
+
+
+async def test_too_many_frames_close_the_socket(shared_redis, acme, start_node, connect):
+    strict = start_node(shared_redis.url, "--max-frames", 20)
+    ada = await connect(strict, acme, "ada")
+    for _ in range(20):
+        await ada.send(op="ping")
+    assert await ada.close_code() == 4429
+    assert "max_frames" in ada.socket.close_reason
+
+
+async def test_too_many_sockets_of_one_user_are_refused(shared_redis, acme, start_node, connect, dial):
+    strict = start_node(shared_redis.url, "--max-sockets-per-user", 2)
+    tabs = [await connect(strict, acme, "ada") for _ in range(2)]
+    third = await dial(strict)
+    await third.send(op="auth", token=make_token(acme.name, "ada"))
+    assert await third.close_code() == 4429
+    await tabs[0].close()
+    await connect(strict, acme, "ada")
+
+
+@pytest.mark.parametrize("frame", ['{"op":"ping"}', "hello", '{"op":"auth"}', '{"op":"auth","token":"a.b.c"}'])
+async def test_the_first_frame_must_authenticate(node, dial, frame):
+    peer = await dial(node)
+    await peer.socket.send(frame)
+    assert await peer.close_code() == 4401
+    assert peer.socket.close_reason

@@ -1,0 +1,71 @@
+"""HTTP on the socket port, and the life of a connection."""
+
+import asyncio
+from itertools import product
+
+import pytest
+
+from gateway.sockets.states import TRANSITIONS, Event, State
+from tests.support.peer import Peer, make_token
+
+
+async def exchange(node, request):
+    reader, writer = await asyncio.open_connection("127.0.0.1", node.port)
+    writer.write(request)
+    try:
+        return await reader.read()
+    except ConnectionResetError:
+        return b""
+    finally:
+        writer.close()
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [("/healthz", 200), ("/readyz", 200), ("/sockets/readyz?probe", 200), ("/", 404), ("/news", 404), ("/ws", 426)],
+)
+def test_pages(node, path, status):
+    assert node.status(path) == status
+
+
+@pytest.mark.parametrize("method", ["GET", "HEAD", "OPTIONS"])
+async def test_health_answers_as_load_balancers_ask(node, method):
+    response = await exchange(node, f"{method} /healthz HTTP/1.0\r\n\r\n".encode())
+    assert response.startswith(b"HTTP/1.1 200") and response.endswith(b"\r\n\r\n" if method == "HEAD" else b"ok\n")
+
+
+async def test_any_path_that_ends_in_ws_and_large_cookies_work(node, acme):
+    url = node.url.replace("/ws", "/sockets/ws?version=2")
+    peer = await Peer.open(url, additional_headers={"Cookie": "a=" + "x" * 20_000})
+    await peer.log_in(make_token(acme.name, "ada"))
+    await peer.close()
+    assert peer.socket.close_code == 1000
+
+
+@pytest.mark.parametrize(
+    "request_bytes",
+    [
+        b"\x16\x03\x01\x02\x00\r\n\r\n",
+        b"POST /ws HTTP/1.1\r\nContent-Length: 2\r\n\r\n{}",
+        b"GET /" + b"x" * 200_000,
+        b"GET /ws HTTP/1.1\r\n" + b"A: b\r\n" * 1000 + b"\r\n",
+        b"GET /healthz HTTP/1.1\r\n\r\nGET /healthz HTTP/1.1\r\n\r\n",
+    ],
+    ids=["tls", "post", "endless", "many headers", "pipelined"],
+)
+async def test_other_traffic_is_turned_away(node, request_bytes):
+    assert b" 101 " not in await exchange(node, request_bytes)
+    assert node.is_ready() and "Traceback" not in node.log
+
+
+@pytest.mark.parametrize(("state", "event"), [*product(State, Event)])
+def test_no_transition_goes_back_or_skips_authentication(state, event):
+    after = TRANSITIONS.get((state, event))
+    if event is Event.LOST:
+        assert after is (None if state is State.CLOSED else State.CLOSED)
+    elif after is State.LIVE:
+        assert state in (State.ADMITTING, State.LIVE)
+    elif after is State.ADMITTING:
+        assert event is Event.AUTHENTICATED
+    else:
+        assert after is None or after.value > state.value
