@@ -6,11 +6,14 @@ from gateway.api.context import Context
 from gateway.api.errors import translate_errors
 from gateway.api.gate import Gate
 from gateway.api.openapi import describe
-from gateway.api.routes import access, health
+from gateway.api.routes import access, health, messages, presence, tenants
 
 _TOPICS = [
     health,
+    messages,
     access,
+    presence,
+    tenants,
 ]
 
 

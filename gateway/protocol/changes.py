@@ -10,22 +10,27 @@ from gateway.protocol.ids import parse_id, parse_ids
 
 Version = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None
 
+_ID_SCHEMA = {"type": ["string", "integer"]}
+_Id = Annotated[Any, msgspec.Meta(extra_json_schema=_ID_SCHEMA)]
+_Ids = Annotated[Any, msgspec.Meta(extra_json_schema={"type": "array", "items": _ID_SCHEMA})]
+_Writable = Annotated[Any, msgspec.Meta(extra_json_schema={"type": ["boolean", "array"], "items": _ID_SCHEMA})]
+
 
 class _Change(msgspec.Struct, tag_field="op", forbid_unknown_fields=True):
     """Ids arrive as anything, and are checked and turned into text on construction."""
 
 
 class _Membership(_Change):
-    group: Any
-    users: Any
+    group: _Id
+    users: _Ids
 
     def __post_init__(self) -> None:
         self.group, self.users = parse_id(self.group, "group"), parse_ids(self.users, "user")
 
 
 class _Grants(_Change):
-    group: Any
-    teams: Any
+    group: _Id
+    teams: _Ids
 
     def __post_init__(self) -> None:
         self.group, self.teams = parse_id(self.group, "group"), parse_ids(self.teams, "team")
@@ -48,8 +53,8 @@ class Revoke(_Grants, tag="revoke"):
 
 
 class SetGroups(_Change, tag="set_groups"):
-    user: Any
-    groups: Any
+    user: _Id
+    groups: _Ids
     version: Version = None
 
     def __post_init__(self) -> None:
@@ -57,7 +62,7 @@ class SetGroups(_Change, tag="set_groups"):
 
 
 class SetTeams(_Grants, tag="set_teams"):
-    write: Any = False
+    write: _Writable = False
     """True for all of `teams`, or the ones among them that are writable."""
     version: Version = None
 

@@ -1,5 +1,7 @@
 """Everything that a backend can do in one tenant."""
 
+import re
+import reprlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import NamedTuple
 
@@ -12,7 +14,7 @@ from gateway.protocol.ids import Id, parse_id, parse_ids
 from gateway.protocol.limits import Limits
 from gateway.protocol.messages import parse_message
 from gateway.sdk import audience
-from gateway.store import access, log, removal, resolver
+from gateway.store import access, log, pages, removal, resolver
 from gateway.store.explain import Explanation, explain
 from gateway.store.log import Receipt
 from gateway.store.redis import TenantScope
@@ -138,6 +140,19 @@ class Tenant:
         [indexes] = await resolver.resolve(self.scope, [name], online=True)
         return await resolver.names(self.scope, sorted(indexes))
 
+    async def online_page(self, team: Id, *, after: str | None = None, limit: int = pages.MAX_PAGE) -> pages.OnlinePage:
+        """A page of `online`. `after` is the `next` of the page before."""
+        name = parse_id(team, "team")
+        if after and not re.fullmatch("[0-9]{1,9}", after):
+            raise BadRequest(f"`after` must be the `next` of an earlier page, not {reprlib.repr(after)}.")
+        await self._freshen_presence()
+        return await pages.online(self.scope, name, int(after or 0), _page_size(limit))
+
+    async def teams(self, *, after: Id | None = None, limit: int = 100) -> pages.TeamPage:
+        """A page of the teams that are granted to a group, by id, with their counts."""
+        await self._freshen_presence()
+        return await pages.teams(self.scope, "" if after in (None, "") else parse_id(after, "team"), _page_size(limit))
+
     async def status(self) -> Status:
         await self._freshen_presence()
         return await status(self.scope)
@@ -157,6 +172,12 @@ class Tenant:
     def _check(self, message: Mapping[str, object] | bytes) -> log.Outgoing:
         body = message if isinstance(message, bytes) else json.encode(message, "message")
         return log.Outgoing(body, parse_message(body, self._limits))
+
+
+def _page_size(limit: int) -> int:
+    if not 1 <= limit <= pages.MAX_PAGE:
+        raise BadRequest(f"A page's limit must be from 1 to {pages.MAX_PAGE}, not {limit}.")
+    return limit
 
 
 def _targets(

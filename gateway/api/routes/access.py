@@ -7,6 +7,7 @@ from gateway.api.bodies import Done, Json, read_json
 from gateway.api.context import TENANT_PATH, NamedTenant
 from gateway.api.openapi import documented
 from gateway.protocol.changes import Change
+from gateway.store.explain import Explanation
 
 router = APIRouter(prefix=TENANT_PATH, tags=["access"])
 
@@ -24,6 +25,12 @@ async def change_access(request: Request, tenant: NamedTenant) -> Json:
     """Checks all the changes, then applies them in order."""
     await tenant.apply((await read_json(request, Changes)).changes)
     return Json(Done())
+
+
+@router.get("/users/{user:id}/teams/{team:id}", **documented(answer=Explanation))
+async def explain(tenant: NamedTenant, user: str, team: str) -> Json:
+    """Through which groups the user can read the team, or why they cannot."""
+    return Json(await tenant.explain(user, team))
 
 
 @router.post("/trust", **documented(answer=Trusted))

@@ -1,0 +1,59 @@
+"""Publishing, and the log."""
+
+import re
+
+import msgspec
+from fastapi import APIRouter, Request
+
+from gateway.api.bodies import Done, Json, read_bytes, read_json
+from gateway.api.context import TENANT_PATH, NamedTenant
+from gateway.api.openapi import documented
+from gateway.protocol import json
+from gateway.protocol.messages import MessageJson
+
+router = APIRouter(prefix=TENANT_PATH, tags=["messages"])
+
+_ARRAY = re.compile(rb"\s*\[")
+_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+
+
+class Receipt(msgspec.Struct, gc=False):
+    """`cursor` is null unless the message is durable. A duplicate has the cursor of the original."""
+
+    cursor: str | None
+    duplicate: bool
+
+
+class Position(msgspec.Struct):
+    cursor: str
+
+
+class Retention(msgspec.Struct, forbid_unknown_fields=True):
+    """What is not given stays as it is."""
+
+    seconds: float | None = None
+    messages: int | None = None
+    max_bytes: int | None = None
+
+
+@router.post("/messages", **documented(body=MessageJson | list[MessageJson], answer=Receipt | list[Receipt]))
+async def publish(request: Request, tenant: NamedTenant) -> Json:
+    """Publishes a message. Given an array, it checks them all, publishes them in order, and answers with an array."""
+    body = await read_bytes(request)
+    is_array = _ARRAY.match(body)
+    messages = map(bytes, json.decode(_ITEMS, body, "request")) if is_array else [body]
+    receipts = [Receipt(*receipt) for receipt in await tenant.publish_many(messages)]
+    return Json(receipts if is_array else receipts[0])
+
+
+@router.get("/cursor", **documented(answer=Position))
+async def cursor(tenant: NamedTenant) -> Json:
+    """The log's position. A client that connects with it gets every durable message published since."""
+    return Json(Position(await tenant.cursor()))
+
+
+@router.put("/retention", **documented(body=Retention))
+async def set_retention(request: Request, tenant: NamedTenant) -> Json:
+    """Bounds the tenant's log."""
+    await tenant.set_retention(**msgspec.structs.asdict(await read_json(request, Retention)))
+    return Json(Done())
