@@ -38,9 +38,9 @@ def run_gateway(*arguments, stdin=None, **variables):
 class Gateway:
     """`gateway serve`. Leaving its `with` block fails the test if it has logged a traceback."""
 
-    def __init__(self, redis_url, *options, env=None, port=0, ready=True, preexec_fn=None):
+    def __init__(self, redis_url, *options, env=None, port=0, ready=True, preexec_fn=None, command=COMMAND):
         self._log = tempfile.NamedTemporaryFile("w")  # noqa: SIM115
-        command = [*COMMAND, "serve", "--redis", redis_url, "--bind", f"127.0.0.1:{port}", "--api-bind", "127.0.0.1:0"]
+        command = [*command, "serve", "--redis", redis_url, "--bind", f"127.0.0.1:{port}", "--api-bind", "127.0.0.1:0"]
         self.process = subprocess.Popen(
             [*command, *map(str, options)],
             cwd=ROOT,

@@ -44,6 +44,15 @@ class RedisServer:
     def snapshot(self):
         self.client.save()
 
+    def forget_snapshot(self):
+        (self.folder / "dump.rdb").unlink(missing_ok=True)
+
+    def shut_down(self):
+        """Loses nothing."""
+        self.client.config_set("shutdown-on-sigterm", "save")
+        self.process.terminate()
+        self.process.wait()
+
     def restart(self):
         self.kill()
         self.start()

@@ -1,0 +1,55 @@
+"""`python -m loadtest chaos`."""
+
+import pickle
+import sys
+from pathlib import Path
+
+import uvloop
+from rich.console import Console
+from rich.table import Table
+
+from loadtest.chaos.deployments import DEPLOYMENTS
+from loadtest.chaos.run import run
+
+EXAMPLES = 5
+
+
+def chaos(
+    *,
+    faults: int = 100,
+    seed: int = 1,
+    deployment: str = "single",
+    only: tuple[str, ...] = (),
+    keep: Path | None = None,
+) -> None:
+    """Break two nodes and their Redis under traffic, and check what every client received.
+
+    Parameters
+    ----------
+    seed
+        Fixes the faults and the traffic, though not how they interleave.
+    deployment
+        The shape of Redis.
+    only
+        Use just the faults with these names, as the report gives them.
+    keep
+        A file in which to pickle the whole outcome, with every frame and the nodes' logs.
+    """
+    if deployment not in DEPLOYMENTS:
+        sys.exit(f"--deployment must be one of: {', '.join(DEPLOYMENTS)}.")
+    console = Console(markup=False, highlight=False, log_path=False)
+    with DEPLOYMENTS[deployment]() as redis:
+        outcome = uvloop.run(run(redis, faults, seed, only=only, announce=console.log))
+    if keep:
+        keep.write_bytes(pickle.dumps(outcome))
+
+    verdict = outcome.verdict
+    table = Table(f"Seed {seed}, {deployment}", "Count")
+    for section in outcome.faults, verdict.counts, {kind: len(found) for kind, found in verdict.violations.items()}:
+        for name, count in sorted(section.items()):
+            table.add_row(name, f"{count:,}")
+        table.add_section()
+    console.print(table)
+    for kind, found in verdict.broken.items():
+        console.print(f"{kind}:", *found[:EXAMPLES], sep="\n  ", soft_wrap=True)
+    sys.exit(bool(verdict.broken))

@@ -1,0 +1,43 @@
+"""A short chaos run, and proof that its checker catches broken gateways."""
+
+import sys
+
+import pytest
+
+from loadtest.chaos import checker
+from loadtest.chaos.deployments import single
+from loadtest.chaos.run import run
+
+
+async def test_the_promises_hold_through_every_kind_of_fault():
+    with single() as deployment:
+        outcome = await run(deployment, faults=17, seed=1)
+    counts = outcome.verdict.counts
+    assert outcome.verdict.broken == {}
+    assert len(outcome.faults) == 15
+    assert all(history.losses for history in outcome.histories)
+    assert counts[checker.ARRIVED] > 1000
+    assert counts[checker.EXCUSED] > 0
+
+
+@pytest.mark.parametrize(
+    ("defect", "violation"),
+    [
+        ("ignores_access_changes", checker.WRONG),
+        ("sends_twice", checker.DUPLICATE),
+        ("replays_backwards", checker.REORDERED),
+        ("never_replays", checker.LOST),
+    ],
+)
+async def test_the_checker_catches_a_gateway_that(defect, violation):
+    assert violation in (await run_broken(defect, "delay_node_link")).broken
+
+
+async def test_the_checker_catches_a_gateway_that_hides_its_gaps():
+    assert (await run_broken("hides_gaps", "flush_redis")).broken.keys() == {checker.LOST}
+
+
+async def run_broken(defect, fault):
+    command = [sys.executable, "-m", "tests.support.broken_gateway", defect]
+    with single() as deployment:
+        return (await run(deployment, faults=1, seed=1, only=[fault], command=command)).verdict
