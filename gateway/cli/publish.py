@@ -20,6 +20,8 @@ async def publish(
     user: list[str] | None = None,
     all: Annotated[bool, Parameter(negative=())] = False,
     exclude: list[str] | None = None,
+    only: list[str] | None = None,
+    unless: list[str] | None = None,
     id: str | None = None,
     durable: bool = True,
     notify_offline: Annotated[bool, Parameter(negative=())] = False,
@@ -34,6 +36,8 @@ async def publish(
         user: A user to reach. Repeat it for more.
         all: Reach every socket of the tenant.
         exclude: A user to leave out. Repeat it for more.
+        only: A segment that every recipient must be in, such as flag:beta. Repeat it for more.
+        unless: A segment that no recipient may be in. Repeat it for more.
         id: Publishes the message once, however often the command is repeated within 15 minutes.
         durable: Log it, for clients that are away.
         notify_offline: Tell backends who was offline.
@@ -48,6 +52,8 @@ async def publish(
             users=user,
             all=all,
             exclude=exclude,
+            only=only,
+            unless=unless,
             id=id,
             durable=durable,
             notify_offline=notify_offline,

@@ -54,6 +54,14 @@ class Kicked(_Change, tag="kick"):
     """None for the whole tenant."""
 
 
+class SegmentChanged(_Event, tag="segment"):
+    name: str
+    buckets: list[str]
+    """Those of the experiment of that name, or none if it is a flag's."""
+    indexes: list[int] | None = None
+    """Of the users who may have entered or left it; None for anyone."""
+
+
 class PresenceChanged(_Event, tag="presence"):
     users: list[str]
 
@@ -71,7 +79,7 @@ class Restart(_Event, tag="restart"):
     holder: str | None = None
 
 
-Event = Logged | Live | Typing | AccessChanged | Kicked | PresenceChanged | Marker | Restart
+Event = Logged | Live | Typing | AccessChanged | Kicked | SegmentChanged | PresenceChanged | Marker | Restart
 
 _DECODER = msgspec.msgpack.Decoder(Event)
 

@@ -22,6 +22,8 @@ class Limits:
     """Teams that one message may name."""
     max_users: int = 10_000
     """Users that one message may name as targets, and as many again to exclude."""
+    max_segments: int = 16
+    """Segments that one message may name in `only` and `unless` together."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from gateway.protocol import json
 from gateway.protocol.errors import BadRequest
 from gateway.protocol.ids import parse_id, parse_ids, parse_team
 from gateway.protocol.limits import Limits
+from gateway.protocol.segments import Narrowing, parse_narrowing
 
 _Ids = list[str | int] | None
 
@@ -20,6 +21,8 @@ class RawJson(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     users: _Ids = None
     all: bool | None = None
     exclude: _Ids = None
+    only: tuple[str, ...] | None = None
+    unless: tuple[str, ...] | None = None
     id: str | int | None = None
 
 
@@ -37,6 +40,7 @@ class Message(msgspec.Struct, gc=False):
     all: bool
     exclude: Sequence[str]
     id: str | None
+    narrowing: Narrowing | None = None
     durable: bool = False
     notify_offline: bool = False
 
@@ -86,7 +90,14 @@ def _normalise(fields: RawJson, limits: Limits | None) -> Message:
         fields.all is True,
         parse_ids(exclude, "user") if exclude else (),
         None if fields.id is None else parse_id(fields.id, "message"),
+        _narrowing(fields.only or (), fields.unless or (), limits) if fields.only or fields.unless else None,
     )
+
+
+def _narrowing(only: tuple[str, ...], unless: tuple[str, ...], limits: Limits | None) -> Narrowing:
+    if limits and len(only) + len(unless) > limits.max_segments:
+        raise _too_many(len(only) + len(unless), "segments", "max_segments", limits.max_segments)
+    return parse_narrowing(only, unless)
 
 
 def _too_large(payload: bytes, limits: Limits) -> BadRequest:

@@ -8,6 +8,7 @@ from gateway.protocol.events import AccessChanged
 from gateway.protocol.messages import Message
 from gateway.routing import metrics
 from gateway.routing.roster import Member, Roster
+from gateway.routing.segments import Parts, Segments
 from gateway.routing.sockets import Socket
 from gateway.store.resolver import resolve
 from gateway.store.script import Scope
@@ -27,17 +28,20 @@ class Audiences:
 
     def __init__(self, holder: Scope, roster: Roster, capacity: int, stale: bool) -> None:
         self.stale = stale
+        self.segments = Segments(holder, roster, capacity)
         self._holder = holder
         self._roster = roster
         self._capacity = capacity
         self._cache: OrderedDict[str, set[Socket]] = OrderedDict()
 
     def add(self, socket: Socket, member: Member) -> None:
+        self.segments.came_or_went(socket, member)
         for team in member.teams:
             if (audience := self._cache.get(team)) is not None:
                 audience.add(socket)
 
     def remove(self, socket: Socket, member: Member) -> None:
+        self.segments.came_or_went(socket, member)
         for team in member.teams:
             if audience := self._cache.get(team):
                 audience.discard(socket)
@@ -65,22 +69,29 @@ class Audiences:
         find = self._roster.by_index.get
         readers = {team: [*filter(None, map(find, found))] for team, found in zip(missing, resolved, strict=True)}
         diffs = _update_teams(suspects, {team: readers[team] for team in changed})
+        self.segments.forget_teams(missing)
         for team, members in readers.items():
             self._cache[team] = {socket for member in members if team in member.teams for socket in member.sockets}
         return diffs
 
     def trim(self) -> None:
+        self.segments.trim()
         while len(self._cache) > self._capacity:
             self._cache.popitem(last=False)
 
-    def split(self, message: Message) -> list[tuple[str | None, set[Socket]]]:
+    def split(self, message: Message) -> Parts:
         """The recipients, each once, under the first of the message's teams that they can read."""
         teams = message.teams
         if len(teams) == 1 and not (message.users or message.all or message.exclude):
-            return [(teams[0], self._cache[teams[0]])]
-        parts: list[tuple[str | None, set[Socket]]] = []
+            parts: Parts = [(teams[0], self._cache[teams[0]])]
+        else:
+            parts = self._unite(message)
+        return self.segments.narrow(message, message.narrowing, parts) if message.narrowing else parts
+
+    def _unite(self, message: Message) -> Parts:
+        parts: Parts = []
         settled = self._roster.sockets_of(message.exclude)
-        for team in teams:
+        for team in message.teams:
             parts.append((team, recipients := self._cache[team] - settled))
             settled |= recipients
         if message.all or message.users:

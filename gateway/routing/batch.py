@@ -6,6 +6,7 @@ from gateway.protocol import events
 from gateway.protocol.errors import BadRequest
 from gateway.protocol.limits import KIB, Limits
 from gateway.protocol.messages import Message, parse_accepted, parse_raw
+from gateway.protocol.segments import Narrowing
 from gateway.routing import metrics
 from gateway.routing.inbox import Inbox
 from gateway.routing.warnings import warn
@@ -20,6 +21,8 @@ class Batch:
         """Raw messages, and events with the messages in them."""
         self.teams: set[str] = set()
         self.changes: list[events.AccessChanged] = []
+        self.narrowings: set[Narrowing] = set()
+        self.segment_changes: list[events.SegmentChanged] = []
         self.marker: int | None = None
         """One of this holder's markers ends a batch, so that nobody is admitted in the middle of one."""
 
@@ -32,6 +35,8 @@ class Batch:
                 else:
                     self.items.append(message := parse_raw(payload, limits))
                     self.teams.update(message.teams)
+                    if message.narrowing:
+                        self.narrowings.add(message.narrowing)
             except (BadRequest, msgspec.DecodeError, UnicodeDecodeError) as error:
                 metrics.DROPS.labels("bad_message").inc()
                 warn("Dropped a bad message", tenant=tenant, cause=str(error))
@@ -45,10 +50,14 @@ class Batch:
                 messages = [Message(msgspec.Raw(), [event.team], (), False, [event.user], None)]
             case events.AccessChanged():
                 self.changes.append(event)
+            case events.SegmentChanged():
+                self.segment_changes.append(event)
             case events.Marker() if event.holder == holder.name:
                 self.marker = event.number
         if isinstance(event, events.AccessChanged | events.Kicked) and event.removal:
             holder.seen.witness_removal(event.stamp)
         for message in messages:
             self.teams.update(message.teams)
+            if message.narrowing:
+                self.narrowings.add(message.narrowing)
         self.items.append((event, messages))

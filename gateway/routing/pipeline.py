@@ -138,6 +138,8 @@ class Pipeline:
         for member, granted, revoked in await self.audiences.prepare(batch.teams, batch.changes):
             for socket in member.sockets:
                 self._tell_access(socket, granted, revoked)
+        if batch.narrowings or batch.segment_changes:
+            await self.audiences.segments.prepare(batch.narrowings, batch.segment_changes)
         if self.audiences.stale and batch.teams:
             metrics.DROPS.labels("stale").inc(
                 sum(1 for item in batch.items if isinstance(item, Message) and item.teams)

@@ -114,6 +114,7 @@ class Replay:
             if message.all or message.users or not readable.isdisjoint(message.teams)
         ]
         await self._audiences.prepare({team for _, _, message in messages for team in message.teams})
+        await self._audiences.segments.prepare({message.narrowing for _, _, message in messages if message.narrowing})
 
         # Each rider boards after its start and leaves after its end; the stops come last first.
         stops = [(debt.start.seq, True, socket) for socket, debt in riders.items()]

@@ -15,6 +15,7 @@ from gateway.routing.pipeline import Pipeline, Restarted
 from gateway.routing.settings import RoutingSettings
 from gateway.routing.shards import Shard, Shards
 from gateway.routing.sockets import Fanout, Socket
+from gateway.store.activity import carry_over
 from gateway.store.presence import Seen
 from gateway.store.redis import Store
 
@@ -37,7 +38,7 @@ class Router:
         self.tasks = tasks
         self.hubs: OrderedDict[str, Hub] = OrderedDict()
         self.backlog = Backlog(settings.max_backlog_bytes, settings.max_lag)
-        self.shards = Shards(store, self._probe)
+        self.shards = Shards(store, self._probe, self._begin_day)
         self.lease = Lease(store, settings.lease_seconds, self.hubs, self._restart_all)
         self._witnessed: OrderedDict[str, Seen] = OrderedDict()
         """Removals seen in tenants that have since left, in case Redis loses them before the tenant is back."""
@@ -65,6 +66,18 @@ class Router:
     def _restart_all(self) -> None:
         for hub in self.hubs.values():
             hub.restart(Restarted("This node's lease was lost."))
+
+    def _begin_day(self, shard: Shard) -> None:
+        pipelines = [hub.pipeline for hub in self.hubs.values() if hub.shard is shard and hub.pipeline]
+        self.tasks.start_soon(self._carry_over, pipelines, name="midnight")
+
+    async def _carry_over(self, pipelines: list[Pipeline]) -> None:
+        """Counts those who stayed past midnight as active. So does attaching again, should this fail."""
+        for pipeline in pipelines:
+            try:
+                await carry_over(pipeline.holder)
+            except Unavailable as error:
+                pipeline.inbox.fail(error)
 
     def _probe(self, shard: Shard) -> None:
         """A flush tells subscribers nothing. Checking one tenant per turn finds it, at no cost per idle tenant."""

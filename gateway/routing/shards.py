@@ -10,6 +10,7 @@ from anyio.abc import TaskGroup
 
 from gateway.protocol.errors import Unavailable
 from gateway.routing.warnings import warn
+from gateway.store.activity import today
 from gateway.store.address import Address
 from gateway.store.link import Link, NotNow, parse_info
 from gateway.store.redis import Store
@@ -31,10 +32,11 @@ class Shard:
 
 
 class Shards:
-    def __init__(self, store: Store, probe: Callable[[Shard], None]) -> None:
-        """`probe` is called at each check of a healthy shard."""
+    def __init__(self, store: Store, probe: Callable[[Shard], None], on_new_day: Callable[[Shard], None]) -> None:
+        """`probe` is called at each check of a healthy shard, and `on_new_day` once its clock has passed midnight."""
         self._store = store
         self._probe = probe
+        self._on_new_day = on_new_day
         self._up: dict[Address, Shard] = {}
         self._tended: set[Address] = set()
         self._changed = anyio.Event()
@@ -91,6 +93,7 @@ class Shards:
         try:
             await subscriber.check_rights(self._store.keys)
             evicted = await self._check(commands, None)
+            day = await today(commands)
             shard = self._up[address] = Shard(subscriber, commands)
             _log.info("Connected to Redis", address=str(address))
             self._announce()
@@ -101,6 +104,8 @@ class Shards:
                 evicted = await self._check(commands, evicted)
                 await pong
                 self._probe(shard)
+                if day != (day := await today(commands)):
+                    self._on_new_day(shard)
         finally:
             commands.on_lost = None
             subscriber.close()

@@ -13,7 +13,10 @@ from gateway.protocol.errors import BadRequest
 from gateway.protocol.ids import Id, parse_id, parse_ids
 from gateway.protocol.limits import Limits
 from gateway.protocol.messages import parse_message
+from gateway.protocol.segments import list_segments
 from gateway.sdk import audience
+from gateway.sdk.activity import Activity
+from gateway.sdk.segments import Segments
 from gateway.store import access, log, pages, removal, resolver
 from gateway.store.explain import Explanation, explain
 from gateway.store.log import Receipt
@@ -28,7 +31,7 @@ class Recipients(NamedTuple):
     offline: list[str]
 
 
-class Tenant:
+class Tenant(Segments, Activity):
     """Each method raises `BadRequest` before it changes anything, or `Unavailable` if the outcome is unknown."""
 
     def __init__(self, scope: TenantScope, limits: Limits, freshen_presence: Callable[[], Awaitable[None]]) -> None:
@@ -80,12 +83,14 @@ class Tenant:
         users: Iterable[Id] | None = None,
         all: bool = False,
         exclude: Iterable[Id] | None = None,
+        only: Iterable[str] | None = None,
+        unless: Iterable[str] | None = None,
         id: Id | None = None,
         durable: bool = True,
         notify_offline: bool = False,
     ) -> Receipt:
         """Wrap `data` in `Raw` if it is JSON text already."""
-        fields = _targets(teams, users, all, exclude)
+        fields = _targets(teams, users, all, exclude) | _segments(only=only, unless=unless)
         if id is not None:
             fields["id"] = parse_id(id, "message")
         if not durable:
@@ -127,9 +132,12 @@ class Tenant:
         users: Iterable[Id] | None = None,
         all: bool = False,
         exclude: Iterable[Id] | None = None,
+        only: Iterable[str] | None = None,
+        unless: Iterable[str] | None = None,
     ) -> Recipients:
         """Whom a message with these targets is for. With `all`, the offline are all users whom the tenant knows."""
-        message = self._check({**_targets(teams, users, all, exclude), "data": None}).message
+        fields = _targets(teams, users, all, exclude) | _segments(only=only, unless=unless)
+        message = self._check({**fields, "data": None}).message
         await self._freshen_presence()
         return Recipients(*await audience.split_by_presence(self.scope, message))
 
@@ -162,7 +170,7 @@ class Tenant:
         await removal.disconnect(self.scope, parse_id(user, "user"))
 
     async def erase_user(self, user: Id) -> None:
-        """Disconnects the user, and removes their id and their memberships."""
+        """Disconnects the user, and removes their id, memberships, flags, buckets, activity and place."""
         await removal.erase_user(self.scope, parse_id(user, "user"))
 
     async def erase(self) -> None:
@@ -186,3 +194,7 @@ def _targets(
     lists = (("teams", teams, "team"), ("users", users, "user"), ("exclude", exclude, "user"))
     fields: dict[str, object] = {name: parse_ids(ids, kind) for name, ids, kind in lists if ids is not None}
     return {**fields, "all": all} if all else fields
+
+
+def _segments(**fields: Iterable[str] | None) -> dict[str, object]:
+    return {name: list_segments(values, name) for name, values in fields.items() if values is not None}

@@ -14,6 +14,7 @@ from gateway.store.script import Scope, Script
 # Redis drops a subscriber to which one script publishes too much, however fast that subscriber reads.
 _SLICE_BYTES = 128 * KIB
 _SLICE_MESSAGES = 500
+_BYTES_PER_TEAM = 64  # each is counted for its figures, so a slice names only so many
 
 
 class _Duplicate(msgspec.Struct, array_like=True):
@@ -59,6 +60,7 @@ async def publish(scope: Scope, batch: Sequence[Outgoing], sender: Sender | None
     for part in _slices(batch):
         durable = part[0].message.durable
         args = {**common, "durable": durable, "ids": [message.id or "" for _, message in part]}
+        args["counted"] = [[*{*message.teams}] for _, message in part] if durable else []
         (epoch, seq, _), tag, duplicates = await scope.run(_PUBLISH, args, *(body for body, _ in part))
         originals = {duplicate.position: duplicate.original for duplicate in duplicates}
         for position in range(len(part)):
@@ -94,12 +96,12 @@ def _slices(batch: Sequence[Outgoing]) -> Iterator[list[Outgoing]]:
     part: list[Outgoing] = []
     size = 0
     for outgoing in batch:
-        size += len(outgoing.body)
+        size += (weight := len(outgoing.body) + _BYTES_PER_TEAM * len(outgoing.message.teams))
         if part and (
             size > _SLICE_BYTES or len(part) == _SLICE_MESSAGES or outgoing.message.durable != part[0].message.durable
         ):
             yield part
-            part, size = [], len(outgoing.body)
+            part, size = [], weight
         part.append(outgoing)
     if part:
         yield part

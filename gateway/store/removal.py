@@ -8,6 +8,7 @@ from gateway.store.script import Script
 
 _KICK = Script("kick", bool)
 _ERASE = Script("erase", bool)
+_SCRUB = Script("scrub", bool)
 _TOKENS = {"leeway": CLOCK_LEEWAY, "token_lifetime": MAX_TOKEN_LIFETIME}
 
 
@@ -18,6 +19,8 @@ async def disconnect(tenant: TenantScope, user: str) -> None:
 async def erase_user(tenant: TenantScope, user: str) -> None:
     while not await tenant.run(_KICK, {"user": user, "erase": True, **_TOKENS}, removes=bool):
         await apply_changes(tenant, [SetGroups(user, [])])
+    while not await tenant.run(_SCRUB, {}):
+        pass
 
 
 async def erase_tenant(tenant: TenantScope) -> None:

@@ -1,15 +1,18 @@
 """From teams to user indexes, and between indexes and ids."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
+import msgspec
 from bitarray import bitarray
 
+from gateway.protocol.segments import Segment
 from gateway.store.script import Scope, Script
 
 _TEAMS_PER_CALL = 256
+_SEGMENTS_PER_CALL = 16
 _USERS_PER_CALL = 1000
 
 EVERYONE = ""
@@ -18,6 +21,7 @@ EVERYONE = ""
 GroupTeams = list[tuple[str, list[str]]]
 
 _RESOLVE = Script[list[list[Any]]]("resolve")
+_RESOLVE_SEGMENTS = Script[list[Any]]("resolve_segments")
 _NAMES = Script("names", list[str])
 _PROFILES = Script("profiles", tuple[list[tuple[int, bool, list[str]]], GroupTeams])
 _SIZE = Script("size", int)
@@ -35,6 +39,19 @@ async def resolve(scope: Scope, teams: Sequence[str], *, online: bool = False) -
     resolved: list[list[int]] = []
     while rest := teams[len(resolved) : len(resolved) + _TEAMS_PER_CALL]:
         resolved += map(decode_indexes, await scope.run(_RESOLVE, {"teams": rest, "online": online}))
+    return resolved
+
+
+async def resolve_segments(scope: Scope, asked: Mapping[Segment, list[int] | None]) -> list[set[int]]:
+    """The indexes in each segment, among up to 1,000 given for it. Else a holder's scope gives its own users."""
+    queries = [msgspec.to_builtins(segment) | ({"among": among} if among else {}) for segment, among in asked.items()]
+    resolved: list[set[int]] = [set() for _ in queries]
+    done = resume = 0
+    while rest := queries[done : done + _SEGMENTS_PER_CALL]:
+        resume, *replies = await scope.run(_RESOLVE_SEGMENTS, {"segments": rest, "resume": resume})
+        for position, reply in enumerate(replies, done):
+            resolved[position].update(decode_indexes(reply))
+        done += len(replies) - bool(resume)
     return resolved
 
 

@@ -3,6 +3,7 @@
 -- Returns {{index, revoked_until, groups} per user taken, {group, teams} per group}. A refused user's index is -1.
 --include presence
 --include revocations
+--include activity
 local held = require_holder()
 local tenant_revoked, stale = revoked_until(), is_stale()
 local admitted, ids, indexes = {}, {}, {}
@@ -29,6 +30,7 @@ for _, index in ipairs(args.leaving) do
   if not returned[index] then leaving[#leaving + 1] = index end
 end
 release(args.holder.name, leaving)
+note_visits(indexes, leaving)
 
 if #admitted > 0 then emit('marker', args.holder.name, args.marker) end
 return reply({admitted, teams})

@@ -4,6 +4,7 @@
 --include history
 --include graph
 --include revocations
+--include epochs
 revoke_tokens(args.user)
 if not tenant then return reply(true) end
 emit_change('kick', true, args.user)
@@ -14,6 +15,7 @@ if user and #user.groups > 0 then return reply(false) end
 if user then
   call('HDEL', USERS, user.id)
   call('HDEL', ids_key(user.index), user.index % IDS_PER_KEY)
+  call('HSET', epoch_key('unscrubbed'), user.index, '') -- work for scrub.lua
 end
 call('HDEL', key('versions'), 'member\n' .. args.user)
 return reply(true)

@@ -1,12 +1,14 @@
 -- Numbers, logs and publishes messages in one step.
 -- ARGV[2...]    the messages
 -- args.ids      the id of each, or '';  args.durable  whether to log them;  args.to_teams  whether any names a team
+-- args.counted  the teams of each, without repeats, if they are durable
 -- args.sender   for a client's send: the user, who needs write access to args.teams, within args.rate
 -- Returns {position before, tag after, {position in the batch, cursor of the original} per duplicate}.
 --include once
 --include log
 --include senders
 --include events
+--include figures
 local ID_WINDOW_MS = 15 * 60 * 1000
 
 return once(function()
@@ -19,7 +21,7 @@ return once(function()
   create_tenant()
 
   local before = {tenant.epoch, number('seq'), tenant.tag}
-  local tag, bodies, duplicates = next_tag(), {}, {}
+  local tag, bodies, duplicates, counted = next_tag(), {}, {}, {}
   for i, id in ipairs(args.ids) do
     local original = false
     if id ~= '' then
@@ -30,12 +32,13 @@ return once(function()
     if original then
       duplicates[#duplicates + 1] = {i - 1, cmsgpack.unpack(original)}
     else
-      bodies[#bodies + 1] = ARGV[i + 1]
+      bodies[#bodies + 1], counted[#counted + 1] = ARGV[i + 1], args.counted[i]
     end
   end
 
   if #bodies > 0 then
     if args.durable then append_log(sender, bodies) else emit('live', sender, bodies) end
+    count_messages(counted, args.sender)
     if args.sender then record_event('send', {user = sender, message = bodies[1]}) end
   end
   return {before, tag, duplicates}

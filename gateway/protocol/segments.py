@@ -1,0 +1,112 @@
+"""Segments: the named sets of users by which `only` and `unless` narrow a message's audience."""
+
+import re
+import reprlib
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import ClassVar
+
+import msgspec
+
+from gateway.protocol.errors import BadRequest
+from gateway.protocol.ids import parse_id
+
+DAYS_KEPT = 90
+"""Of activity and of team figures, today included."""
+
+_MAX_LATITUDE = 85.05112878  # where Redis's map ends
+_METERS = {"m": 1.0, "km": 1000.0, "mi": 1609.344, "ft": 0.3048}
+_NUMBER = r"\d{1,9}(?:\.\d{1,20})?"
+_DAYS = re.compile(r"(\d{1,9})d", re.ASCII)
+_CIRCLE = re.compile(rf"(-?{_NUMBER}),(-?{_NUMBER}),({_NUMBER})(m|km|mi|ft)", re.ASCII)
+_FORMS = "flag:beta, bucket:homepage=b, active:7d and near:13.40,52.52,5km (longitude first; m, km, mi or ft)"
+
+
+class _Segment(msgspec.Struct, frozen=True, cache_hash=True, tag_field="kind", tag=str.lower):
+    lasting: ClassVar[bool] = True
+    """It changes only by a write that announces itself, and not with the clock."""
+
+
+class Flag(_Segment, frozen=True):
+    name: str
+
+
+class Bucket(_Segment, frozen=True):
+    experiment: str
+    name: str
+
+
+class Active(_Segment, frozen=True):
+    lasting: ClassVar[bool] = False
+    days: int
+
+
+class Near(_Segment, frozen=True):
+    lasting: ClassVar[bool] = False
+    longitude: float
+    latitude: float
+    meters: float
+
+
+Segment = Flag | Bucket | Active | Near
+
+
+class Narrowing(msgspec.Struct, frozen=True, cache_hash=True):
+    """A recipient is in every one of `only` and in none of `unless`."""
+
+    only: frozenset[Segment]
+    unless: frozenset[Segment]
+
+    @property
+    def segments(self) -> frozenset[Segment]:
+        return self.only | self.unless
+
+
+@lru_cache(maxsize=4096)
+def parse_narrowing(only: tuple[str, ...], unless: tuple[str, ...]) -> Narrowing:
+    return Narrowing(frozenset(map(parse_segment, only)), frozenset(map(parse_segment, unless)))
+
+
+def parse_segment(text: str) -> Segment:
+    kind, _, rest = text.partition(":")
+    if kind == "flag" and rest:
+        return Flag(parse_id(rest, "flag"))
+    if kind == "bucket" and "=" in rest:
+        experiment, _, bucket = rest.partition("=")
+        return Bucket(parse_experiment(experiment), parse_id(bucket, "bucket"))
+    if kind == "active" and (match := _DAYS.fullmatch(rest)):
+        if not 1 <= int(match[1]) <= DAYS_KEPT:
+            raise BadRequest(f"The segment {text!r} must span 1 to {DAYS_KEPT} days, for which activity is kept.")
+        return Active(int(match[1]))
+    if kind == "near" and (match := _CIRCLE.fullmatch(rest)):
+        if not float(match[3]):
+            raise BadRequest(f"The segment {text!r} needs a radius above zero.")
+        return Near(*parse_position(float(match[1]), float(match[2])), float(match[3]) * _METERS[match[4]])
+    raise BadRequest(f"The segment {reprlib.repr(text)} is malformed. The forms are {_FORMS}.")
+
+
+def list_segments(values: Iterable[str], field: str) -> list[str]:
+    # A string is iterable too, and the empty one would silently narrow nothing.
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise BadRequest(f'"{field}" must be a list of segments, not {reprlib.repr(values)}.')
+    return list(values)
+
+
+def parse_experiment(value: object) -> str:
+    experiment = parse_id(value, "experiment")
+    if "=" in experiment:
+        raise BadRequest(f'The experiment {reprlib.repr(experiment)} holds "=", which ends its name in a segment.')
+    return experiment
+
+
+def parse_position(longitude: object, latitude: object) -> tuple[float, float]:
+    return (
+        parse_number(longitude, "A longitude", -180, 180),
+        parse_number(latitude, "A latitude, which follows the longitude,", -_MAX_LATITUDE, _MAX_LATITUDE),
+    )
+
+
+def parse_number(value: object, what: str, lowest: float, highest: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not lowest <= value <= highest:
+        raise BadRequest(f"{what} must be a number from {lowest:,} to {highest:,}, not {reprlib.repr(value)}.")
+    return value

@@ -1,0 +1,13 @@
+-- Left to itself, Redis reserves up to twice the length of a bitmap that grows.
+--include indexes
+
+-- Makes room for these indexes in one tight allocation, with 3% to spare so that it is seldom repeated.
+-- It may clear the key's expiry.
+local function make_room(name, indexes)
+  local highest = 0
+  for _, index in ipairs(indexes) do highest = math.max(highest, index) end
+  local bytes = math.floor(highest / 8) + 1
+  if bytes < 1024 or call('STRLEN', name) >= bytes then return end
+  call('SETBIT', name, math.ceil(bytes * 1.03) * 8 - 1, 0)
+  spend(call('BITOP', 'OR', name, name) / 1000)
+end

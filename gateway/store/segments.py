@@ -1,0 +1,78 @@
+"""Flags, experiments' buckets and places."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from gateway.store.script import Scope, Script
+from gateway.store.slices import USERS_PER_CALL, for_users, scan
+
+_Position = tuple[float, float, float]
+
+_SET_FLAG = Script("flag", int, grows=True)
+_CLEAR_FLAG = Script("flag", int)
+_ASSIGN = Script("assign", list[str], grows=True)
+_UNASSIGN = Script("assign", list[str])
+_MEMBERSHIPS = Script("memberships", list[str])
+_DROP = Script("drop_segment", bool)
+_CATALOGUE = Script[list[Any]]("catalogue")
+_SET_PLACE = Script("place", bool, grows=True)
+_PLACE = Script[_Position | bool]("place", _Position | bool)  # type: ignore[arg-type]
+
+
+class Place(msgspec.Struct):
+    longitude: float
+    latitude: float
+    expires: float
+    """In seconds since 1970."""
+
+
+async def change_flag(scope: Scope, flag: str, users: list[str], on: bool) -> None:
+    await for_users(scope, _SET_FLAG if on else _CLEAR_FLAG, {"flag": flag, "on": on}, users)
+
+
+async def assign(
+    scope: Scope, experiment: str, users: list[str], buckets: list[str], choose: Callable[[str], int], *, keep: bool
+) -> dict[str, str]:
+    """`choose` gives a position in `buckets`, counted from 1, or 0 for none. Returns where each user is now."""
+    assigned: list[str] = []
+    while rest := users[len(assigned) : len(assigned) + USERS_PER_CALL]:
+        args = {"experiment": experiment, "users": rest, "buckets": buckets, "choices": [*map(choose, rest)]}
+        assigned += await scope.run(_ASSIGN if buckets else _UNASSIGN, {**args, "keep": keep})
+    return dict(zip(users, assigned, strict=True))
+
+
+async def memberships(scope: Scope, subject: Mapping[str, str], users: list[str]) -> dict[str, str]:
+    """Those who have the "flag" that `subject` names, or a bucket of its "experiment", each with that name."""
+    found: list[str] = []
+    while rest := users[len(found) : len(found) + USERS_PER_CALL]:
+        found += await scope.run(_MEMBERSHIPS, {**subject, "users": rest})
+    return {user: name for user, name in zip(users, found, strict=True) if name}
+
+
+async def drop(scope: Scope, subject: Mapping[str, str]) -> None:
+    await scope.run(_DROP, subject)
+
+
+async def count_flags(scope: Scope, only: str | None = None) -> dict[str, int]:
+    entries = await scan(scope, _CATALOGUE, {"kind": "flags", "name": only})
+    return {flag: int(entries[flag]) for flag in sorted(entries)}
+
+
+async def count_buckets(scope: Scope, only: str | None = None) -> dict[str, dict[str, int]]:
+    entries = await scan(scope, _CATALOGUE, {"kind": "experiments", "name": only})
+    return {name: dict(sorted(zip(*msgspec.msgpack.decode(entries[name]), strict=True))) for name in sorted(entries)}
+
+
+async def set_place(scope: Scope, user: str, longitude: float, latitude: float, ms: int) -> None:
+    await scope.run(_SET_PLACE, {"op": "set", "user": user, "longitude": longitude, "latitude": latitude, "ms": ms})
+
+
+async def clear_place(scope: Scope, user: str) -> None:
+    await scope.run(_PLACE, {"op": "clear", "user": user})
+
+
+async def place(scope: Scope, user: str) -> Place | None:
+    found = await scope.run(_PLACE, {"op": "get", "user": user})
+    return None if isinstance(found, bool) else Place(*found)

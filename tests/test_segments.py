@@ -1,0 +1,146 @@
+"""Who hears a message that is narrowed by segments."""
+
+import json
+
+import pytest
+
+from gateway import BadRequest
+from tests.support.waiting import eventually, settles_on
+
+USERS = ["ada", "bob", "cy", "dee"]
+BERLIN, POTSDAM, PARIS = (13.40, 52.52), (13.06, 52.39), (2.35, 48.86)
+
+
+@pytest.fixture
+async def company(acme):
+    await acme.join("developers", ["ada", "bob", "cy"])
+    await acme.grant("developers", ["eng"])
+    await acme.set_flag("beta", ["ada", "bob", "dee"])
+    await acme.set_flag("muted", ["bob"])
+    await acme.set_bucket("home", "a", ["ada", "dee"])
+    await acme.set_bucket("home", "b", ["bob"])
+    for user, place in {"ada": BERLIN, "bob": POTSDAM, "dee": PARIS}.items():
+        await acme.set_place(user, *place)
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"teams": ["eng"], "only": ["flag:beta"]}, "ada bob"),
+        ({"teams": ["eng"], "unless": ["flag:muted"]}, "ada cy"),
+        ({"teams": ["eng"], "only": ["flag:beta"], "unless": ["flag:muted"]}, "ada"),
+        ({"teams": ["eng"], "only": ["flag:beta"], "exclude": ["ada"]}, "bob"),
+        ({"teams": ["eng"], "all": True, "only": ["flag:beta", "bucket:home=a"]}, "ada dee"),
+        ({"users": ["bob", "cy", "dee"], "unless": ["bucket:home=a", "bucket:home=b"]}, "cy"),
+        ({"all": True, "only": ["near:13.40,52.52,5km"]}, "ada"),
+        ({"all": True, "only": ["near:13.40,52.52,20mi"]}, "ada bob"),
+        ({"all": True, "unless": ["near:13.40,52.52,30000m"]}, "cy dee"),
+        ({"teams": ["eng"], "only": ["active:1d"]}, "ada bob cy"),
+        ({"all": True, "unless": ["active:90d"]}, ""),
+        ({"all": True, "only": ["flag:unheard-of"]}, ""),
+        ({"all": True, "only": ["bucket:home=c"]}, ""),
+        ({"all": True, "only": ["flag:beta"], "unless": ["flag:beta"]}, ""),
+        ({"teams": [], "only": ["flag:beta"]}, ""),
+        ({"teams": ["eng"], "only": [], "unless": ["flag:unheard-of", "bucket:none=a"]}, "ada bob cy"),
+    ],
+)
+async def test_narrowing(shared_redis, acme, company, node, other_node, connect, fields, expected):
+    cursor = await acme.cursor()
+    peers = [(user, await connect(on, acme, user)) for user in USERS for on in (node, other_node)]
+    shared_redis.client.execute_command("SPUBLISH", f"messages:{{{acme.name}}}", json.dumps({**fields, "data": "raw"}))
+    await acme.publish("logged", **fields)
+    for user, peer in peers:
+        assert await peer.data(acme) == (["raw", "logged"] if user in expected.split() else [])
+    for user in USERS:
+        resumed = await connect(node, acme, user, cursor)
+        assert await resumed.data(acme) == (["logged"] if user in expected.split() else [])
+    assert await acme.recipients(**fields) == (expected.split(), [])
+
+
+async def test_a_change_holds_for_all_that_is_published_after_it(acme, company, node, connect):
+    cy = await connect(node, acme, "cy")
+    steps = [
+        (lambda: acme.set_flag("beta", ["cy"]), []),
+        (lambda: acme.set_bucket("home", "c", ["cy"]), ["heard"]),
+        (lambda: acme.set_flag("muted", ["cy"]), []),
+        (lambda: acme.delete_flag("muted"), ["heard"]),
+        (lambda: acme.leave("developers", ["cy"]), []),
+        (lambda: acme.join("developers", ["cy"]), ["heard"]),
+        (lambda: acme.clear_bucket("home", ["cy"]), []),
+        (lambda: acme.assign_buckets("home", ["cy"], {"c": 1}), ["heard"]),
+        (lambda: acme.delete_experiment("home"), []),
+    ]
+    for change, expected in steps:
+        await change()
+        await acme.publish("heard", teams=["eng"], only=["flag:beta", "bucket:home=c"], unless=["flag:muted"])
+        assert await cy.data(acme) == expected
+
+
+@pytest.mark.parametrize("target", [{"teams": ["eng"]}, {"all": True}])
+async def test_newcomers_are_judged_by_segments_that_were_cached_before(acme, company, node, connect, target):
+    async def publish():
+        await acme.publish("unmuted", **target, unless=["flag:muted"])
+        await acme.publish("beta", **target, only=["flag:beta"])
+
+    cy = await connect(node, acme, "cy")
+    await publish()
+    assert await cy.data(acme) == ["unmuted"]
+    ada, bob = await connect(node, acme, "ada"), await connect(node, acme, "bob")
+    await publish()
+    assert [await peer.data(acme) for peer in (ada, bob)] == [["unmuted", "beta"], ["beta"]]
+
+    await bob.close()
+    await settles_on(lambda: acme.online("eng"), ["ada", "cy"])
+    await acme.clear_flag("muted", ["bob"])
+    await acme.clear_flag("beta", ["bob"])
+    bob = await connect(node, acme, "bob")
+    await publish()
+    assert await bob.data(acme) == ["unmuted"]
+
+
+async def test_a_replay_obeys_the_segments_of_today(acme, company, node, connect):
+    cursor = await acme.cursor()
+    await acme.publish("news", teams=["eng"], unless=["flag:muted"])
+    await acme.set_flag("muted", ["ada"])
+    assert await (await connect(node, acme, "ada", cursor)).data(acme) == []
+    assert await (await connect(node, acme, "cy", cursor)).data(acme) == ["news"]
+
+
+async def test_a_place_counts_until_it_moves_or_expires(acme, company, node, connect):
+    ada = await connect(node, acme, "ada")
+
+    async def hears():
+        await acme.publish(1, teams=["eng"], only=["near:13.40,52.52,1km", "flag:beta"])
+        return bool(await ada.data(acme))
+
+    async def has_expired():
+        return await acme.place("ada") is None
+
+    assert await hears()
+    await acme.set_place("ada", *PARIS)
+    assert not await hears()
+    await acme.set_place("ada", *BERLIN)
+    assert await hears()
+    await acme.set_place("ada", *BERLIN, seconds=0.05)
+    await settles_on(hears, False)
+    await eventually(has_expired)
+    assert (await acme.place("bob")).longitude == pytest.approx(POTSDAM[0], abs=1e-5)
+
+
+MALFORMED = [
+    *["", "beta", "flag:", "Flag:beta", " flag:beta", "flag:a\nb", "flag:" + "x" * 257, "team:eng"],
+    *["bucket:home", "bucket:=a", "bucket:home=", "active:7", "active:0d", "active:91d", "active:-1d", "active:7d\n"],
+    *["active:\N{ARABIC-INDIC DIGIT SEVEN}d", "near:13.4,52.5", "near:13.4,52.5,5", "near:13.4,52.5,0km"],
+    *["near:181,0,1km", "near:52.5,130.4,1km", "near:nan,0,1km", "near:0,0,-1km", "near:0,0,1e9km", 7, None],
+]
+
+
+@pytest.mark.parametrize("field", ["only", "unless"])
+async def test_a_malformed_segment_is_an_error(shared_redis, acme, company, node, connect, field):
+    ada = await connect(node, acme, "ada")
+    for segments in [*([segment] for segment in MALFORMED), "flag:beta", "", {}, ["flag:muted"] * 17]:
+        with pytest.raises(BadRequest):
+            await acme.publish(1, all=True, **{field: segments})
+        payload = json.dumps({"all": True, field: segments, "data": 1})
+        shared_redis.client.execute_command("SPUBLISH", f"messages:{{{acme.name}}}", payload)
+    assert await ada.frames(acme) == []
