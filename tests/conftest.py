@@ -7,6 +7,7 @@ import pytest
 
 from gateway import Backend
 from tests.support.gateway_process import Gateway
+from tests.support.javascript import install_node_project
 from tests.support.peer import Peer, make_token
 from tests.support.redis_server import RedisServer
 
@@ -47,6 +48,12 @@ async def api(node):
     """An httpx client for the API of `node`, with the key."""
     async with node.api() as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def node_project(tmp_path_factory):
+    """A folder in which Node finds the JavaScript client, `ws`, `ioredis` and `tsc`."""
+    return install_node_project(tmp_path_factory.mktemp("node"))
 
 
 @pytest.fixture

@@ -1,0 +1,110 @@
+"""The JavaScript client in a Node process, behind the Python client's interface, so that one set of tests fits both."""
+
+import asyncio
+import itertools
+import json
+import shutil
+import subprocess
+
+from gateway import BadRequest, Forbidden, Frame, RateLimited, Unavailable
+from tests.support.gateway_process import ROOT
+from tests.support.waiting import require_program
+
+_ERRORS = {error.code: error for error in (BadRequest, Forbidden, RateLimited, Unavailable)} | {"closed": Unavailable}
+_DURATIONS = {"timeout": "timeout", "min_delay": "minDelay", "max_delay": "maxDelay", "slow_timers": "slowTimers"}
+
+
+def install_node_project(folder):
+    """A copy of tests/node with its packages, and with the client installed from its path as a user would."""
+    require_program("node")
+    shutil.copytree(ROOT / "tests/node", folder, dirs_exist_ok=True)
+    options = ["--install-links", "--no-package-lock", "--no-audit", "--no-fund", "--prefer-offline", "--silent"]
+    subprocess.run([require_program("npm"), "install", *options, ROOT / "gateway/web/client"], cwd=folder, check=True)
+    return folder
+
+
+class NodeClient:
+    def __init__(self, project, url, token, *, cursor=None, on_disconnect=None, **durations):
+        options = {_DURATIONS[name]: seconds * 1000 for name, seconds in durations.items()}
+        options |= {"url": url, "token": None if callable(token) else token} | ({"cursor": cursor} if cursor else {})
+        self._command = ["node", project / "driver.js", json.dumps(options)]
+        self._token = token
+        self._on_disconnect = on_disconnect
+        self._frames = asyncio.Queue()
+        self._numbers = itertools.count()
+        self._calls = {}
+        self.connected = False
+
+    async def send(self, data, **options):
+        return await self.call("send", data, options)
+
+    async def typing(self, team):
+        await self.call("typing", team)
+
+    async def watch(self, team, *users):
+        return set(await self.call("watch", team, *users))
+
+    async def unwatch(self, team):
+        await self.call("unwatch", team)
+
+    async def close(self):
+        await self.call("close")
+
+    async def call(self, name, *arguments):
+        number = next(self._numbers)
+        answer = self._calls[number] = asyncio.get_running_loop().create_future()
+        self._write(number=number, call=name, args=arguments)
+        return await answer
+
+    async def __anext__(self):
+        if isinstance(item := await self._frames.get(), Exception):
+            raise item
+        return item
+
+    async def __aenter__(self):
+        pipe = asyncio.subprocess.PIPE
+        self.process = await asyncio.create_subprocess_exec(*self._command, stdin=pipe, stdout=pipe, limit=2**24)
+        self._reader = asyncio.create_task(self._read())
+        try:
+            await self.call("ready")
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_):
+        """The process must end by itself, which shows that a closed client leaves no timer or socket."""
+        try:
+            await self.close()
+            self.process.stdin.close()
+            assert await asyncio.wait_for(self.process.wait(), 20) == 0
+        finally:
+            if self.process.returncode is None:
+                self.process.kill()
+            await self._reader
+
+    def _write(self, **line):
+        self.process.stdin.write(json.dumps(line).encode() + b"\n")
+
+    async def _read(self):
+        async for text in self.process.stdout:
+            line = json.loads(text)
+            error = (fields := line.get("error")) and _ERRORS[fields["code"]](fields["message"])
+            if "text" in line:
+                self._frames.put_nowait(Frame(line["text"]))
+            elif "number" in line:
+                answer = self._calls.pop(line["number"])
+                answer.set_exception(error) if error else answer.set_result(line.get("result"))
+            elif "state" in line:
+                self.connected = line["state"] == "open"
+                if line["state"] == "closed":
+                    self._frames.put_nowait(error)
+                elif error and self._on_disconnect:
+                    self._on_disconnect(error)
+            else:
+                try:
+                    self._write(token=self._token())
+                except OSError as failure:
+                    self._write(failure=str(failure))
+        for answer in self._calls.values():
+            answer.set_exception(AssertionError("The Node process ended."))
