@@ -6,13 +6,15 @@ from gateway.api.context import Context
 from gateway.api.errors import translate_errors
 from gateway.api.gate import Gate
 from gateway.api.openapi import describe
-from gateway.api.routes import access, health, messages, presence, tenants
+from gateway.api.routes import access, activity, health, messages, presence, segments, tenants
 
 _TOPICS = [
     health,
     messages,
     access,
     presence,
+    segments,
+    activity,
     tenants,
 ]
 

@@ -22,6 +22,11 @@ app.command("gateway.cli.token:token", help="Print a token for a user.")
 app.command("gateway.cli.publish:publish", help="Publish a message.")
 app.command("gateway.cli.listen:listen", help="Connect as a user, and print each frame.")
 app.command("gateway.cli.acl:acl", help="Change and inspect who may read what.")
+app.command("gateway.cli.flag:flag", help="Set, clear and count flags, for segments such as flag:beta.")
+app.command("gateway.cli.bucket:bucket", help="Assign users to buckets, for segments such as bucket:homepage=b.")
+app.command("gateway.cli.place:place", help="Keep users' positions, for segments such as near:13.40,52.52,5km.")
+app.command("gateway.cli.activity:track", help="Count users as active.")
+app.command("gateway.cli.activity:stats", help="Show actives, retention, churn and the busiest teams.")
 
 
 def main() -> None:

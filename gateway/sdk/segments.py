@@ -9,9 +9,11 @@ from itertools import accumulate
 from gateway.protocol.errors import BadRequest
 from gateway.protocol.ids import Id, parse_id, parse_ids
 from gateway.protocol.segments import Flag, parse_experiment, parse_number, parse_position
+from gateway.sdk.paging import first_index, page_size
 from gateway.store import resolver, segments
+from gateway.store.pages import MAX_PAGE
 from gateway.store.redis import TenantScope
-from gateway.store.segments import Place
+from gateway.store.segments import FlagPage, Place
 
 DEFAULT_PLACE_SECONDS = 3600
 _MOST_PLACE_SECONDS = 365 * 24 * 3600
@@ -40,6 +42,10 @@ class Segments:
             return [*await segments.memberships(self.scope, {"flag": name}, parse_ids(users, "user"))]
         [indexes] = await resolver.resolve_segments(self.scope, {Flag(name): None})
         return await resolver.names(self.scope, sorted(indexes))
+
+    async def flagged_page(self, flag: Id, *, after: str | None = None, limit: int = MAX_PAGE) -> FlagPage:
+        """A page of `flagged`. `after` is the `next` of the page before."""
+        return await segments.flag_page(self.scope, parse_id(flag, "flag"), first_index(after), page_size(limit))
 
     async def count_flag(self, flag: Id) -> int:
         return sum((await segments.count_flags(self.scope, parse_id(flag, "flag"))).values())

@@ -1,7 +1,5 @@
 """Everything that a backend can do in one tenant."""
 
-import re
-import reprlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import NamedTuple
 
@@ -16,6 +14,7 @@ from gateway.protocol.messages import parse_message
 from gateway.protocol.segments import list_segments
 from gateway.sdk import audience
 from gateway.sdk.activity import Activity
+from gateway.sdk.paging import first_index, page_size
 from gateway.sdk.segments import Segments
 from gateway.store import access, log, pages, removal, resolver
 from gateway.store.explain import Explanation, explain
@@ -151,15 +150,13 @@ class Tenant(Segments, Activity):
     async def online_page(self, team: Id, *, after: str | None = None, limit: int = pages.MAX_PAGE) -> pages.OnlinePage:
         """A page of `online`. `after` is the `next` of the page before."""
         name = parse_id(team, "team")
-        if after and not re.fullmatch("[0-9]{1,9}", after):
-            raise BadRequest(f"`after` must be the `next` of an earlier page, not {reprlib.repr(after)}.")
         await self._freshen_presence()
-        return await pages.online(self.scope, name, int(after or 0), _page_size(limit))
+        return await pages.online(self.scope, name, first_index(after), page_size(limit))
 
     async def teams(self, *, after: Id | None = None, limit: int = 100) -> pages.TeamPage:
         """A page of the teams that are granted to a group, by id, with their counts."""
         await self._freshen_presence()
-        return await pages.teams(self.scope, "" if after in (None, "") else parse_id(after, "team"), _page_size(limit))
+        return await pages.teams(self.scope, "" if after in (None, "") else parse_id(after, "team"), page_size(limit))
 
     async def status(self) -> Status:
         await self._freshen_presence()
@@ -180,12 +177,6 @@ class Tenant(Segments, Activity):
     def _check(self, message: Mapping[str, object] | bytes) -> log.Outgoing:
         body = message if isinstance(message, bytes) else json.encode(message, "message")
         return log.Outgoing(body, parse_message(body, self._limits))
-
-
-def _page_size(limit: int) -> int:
-    if not 1 <= limit <= pages.MAX_PAGE:
-        raise BadRequest(f"A page's limit must be from 1 to {pages.MAX_PAGE}, not {limit}.")
-    return limit
 
 
 def _targets(

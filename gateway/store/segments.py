@@ -10,6 +10,16 @@ from gateway.store.slices import USERS_PER_CALL, for_users, scan
 
 _Position = tuple[float, float, float]
 
+
+class FlagPage(msgspec.Struct, omit_defaults=True):
+    count: int
+    """Of all the users who have the flag."""
+    users: list[str]
+    next: str | None = None
+    """If there are more, pass this as `after` to get them."""
+
+
+_FLAG_PAGE = Script("flag_page", FlagPage)
 _SET_FLAG = Script("flag", int, grows=True)
 _CLEAR_FLAG = Script("flag", int)
 _ASSIGN = Script("assign", list[str], grows=True)
@@ -30,6 +40,10 @@ class Place(msgspec.Struct):
 
 async def change_flag(scope: Scope, flag: str, users: list[str], on: bool) -> None:
     await for_users(scope, _SET_FLAG if on else _CLEAR_FLAG, {"flag": flag, "on": on}, users)
+
+
+async def flag_page(scope: Scope, flag: str, first_index: int, limit: int) -> FlagPage:
+    return await scope.run(_FLAG_PAGE, {"flag": flag, "from": first_index, "limit": limit})
 
 
 async def assign(

@@ -20,6 +20,8 @@ class Targets(msgspec.Struct, forbid_unknown_fields=True):
     users: _Ids = None
     all: bool | None = None
     exclude: _Ids = None
+    only: list[str] | None = None
+    unless: list[str] | None = None
 
 
 class Recipients(msgspec.Struct):

@@ -45,7 +45,7 @@ async def disconnect_user(tenant: NamedTenant, user: str) -> Json:
 
 @router.delete(TENANT_PATH + "/users/{user:id}", **documented())
 async def erase_user(tenant: NamedTenant, user: str) -> Json:
-    """Disconnects the user, and removes their id and their memberships."""
+    """Disconnects the user, and removes their id, memberships, flags, buckets, activity and place."""
     await tenant.erase_user(user)
     return Json(Done())
 

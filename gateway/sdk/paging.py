@@ -1,0 +1,19 @@
+"""The arguments of a call that answers page by page."""
+
+import re
+import reprlib
+
+from gateway.protocol.errors import BadRequest
+from gateway.store.pages import MAX_PAGE
+
+
+def first_index(after: str | None) -> int:
+    if after and not re.fullmatch("[0-9]{1,9}", after):
+        raise BadRequest(f"`after` must be the `next` of an earlier page, not {reprlib.repr(after)}.")
+    return int(after or 0)
+
+
+def page_size(limit: int) -> int:
+    if not 1 <= limit <= MAX_PAGE:
+        raise BadRequest(f"A page's limit must be from 1 to {MAX_PAGE}, not {limit}.")
+    return limit
