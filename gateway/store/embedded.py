@@ -31,13 +31,13 @@ def free_port() -> int:
 
 
 @contextmanager
-def private_redis(*options: str) -> Iterator[str]:
+def private_redis(*options: str, own_session: bool = True) -> Iterator[str]:
     """Yields the URL of a server that keeps nothing on disk, and stops it afterwards."""
     port = free_port()
     with tempfile.TemporaryDirectory(prefix="gateway-redis-") as folder:
         command = [find_server(), "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", folder, *options]
         # Its own session keeps Ctrl-C from it, so that it outlives the gateway's drain.
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True) as server:
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=own_session) as server:
             try:
                 _await_port(port)
                 yield f"redis://127.0.0.1:{port}"
