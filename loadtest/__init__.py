@@ -1,0 +1,1 @@
+"""Load tests and benchmarks. Run `python -m loadtest --help`."""

@@ -1,0 +1,18 @@
+"""The commands. Each is imported only when it is run, so one line here registers another."""
+
+import sys
+
+from cyclopts import App
+
+from loadtest.machine import SetupError
+
+app = App(name="loadtest", help="Load tests and benchmarks of Bitmap Gateway.", version_flags=[])
+app.command("loadtest.compare:compare")
+app.command("loadtest.routing:routing")
+app.command("loadtest.chaos.command:chaos")
+
+if __name__ == "__main__":
+    try:
+        app()
+    except SetupError as error:
+        sys.exit(str(error))

@@ -1,0 +1,160 @@
+"""One running server with its sockets, and one step of load against it."""
+
+import gc
+import time
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from multiprocessing import get_context
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from loadtest.check import Faults, check
+from loadtest.churn import Churn
+from loadtest.crowd import Crowd
+from loadtest.machine import Cores
+from loadtest.meter import Meter, Usage, resident_bytes
+from loadtest.publisher import publish
+from loadtest.servers import Server
+from loadtest.wire import FIRST_NUMBER
+
+MAX_GROWTH = 0.05
+MAX_STEAL = 0.03
+MAX_STRANGERS = 0.1
+BUSY = 0.9
+PATIENCE_SECONDS = 5.0  # what has not come after this much silence is lost
+LINGER_SECONDS = 0.05  # to hear what comes after all that was owed
+
+
+@dataclass(frozen=True)
+class Connected:
+    connects_per_second: float
+    bytes_per_socket: float
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class Step:
+    messages_per_second: float
+    deliveries_per_second: float  # as offered
+    delivered: int
+    timed: int
+    p50_ms: float
+    p99_ms: float
+    growth: float
+    publisher_late_p99_ms: float
+    slowest_churn_ms: float
+    faults: Faults
+    usage: Usage
+
+    def meets(self, budget_ms: float) -> bool:
+        return not self.faults and self.growth <= MAX_GROWTH and self.p99_ms <= budget_ms
+
+    @property
+    def spoiled(self) -> bool:
+        return self.usage.steal > MAX_STEAL or self.usage.strangers > MAX_STRANGERS
+
+    @property
+    def generator_limited(self) -> bool:
+        return self.usage.generator_busy > BUSY or self.publisher_late_p99_ms > max(10, self.p99_ms / 2)
+
+
+def backlog_growth(arrivals: NDArray[np.float64], latencies: NDArray[np.float64], seconds: float) -> float:
+    """By what share the offered rate exceeds the served one, judging by the trend of latency."""
+    # Earlier, latency rises as batches find their size. Later, it falls because publishing has stopped.
+    steady = (arrivals >= seconds / 3) & (arrivals <= seconds)
+    if len(np.unique(arrivals[steady])) < 2:
+        return 0
+    slope = min(0.9, float(np.polyfit(arrivals[steady], latencies[steady], 1)[0]))
+    return slope / (1 - slope)
+
+
+def helper_processes() -> Executor:
+    """For the publisher and the churn. They are spawned, because a fork would hold every socket open."""
+    pool = ProcessPoolExecutor(2, get_context("spawn"), initializer=import_module, initargs=(__name__,))
+    list(pool.map(time.sleep, [0.2, 0.2]))  # starts both now, not during a step
+    return pool
+
+
+class Bench:
+    def __init__(self, server: Server, process: psutil.Process, crowd: Crowd, cores: Cores, helpers: Executor) -> None:
+        self.server, self.model, self.feed = server, server.model, server.feed()
+        self._process, self._crowd, self._cores, self._helpers = process, crowd, cores, helpers
+        self._next_number = FIRST_NUMBER
+        self._churn = Churn.plan(self.model, server) if self.model.workload.churns else None
+        self.connected = self._connect()
+
+    @classmethod
+    @contextmanager
+    def open(cls, server: Server, cores: Cores, helpers: Executor) -> Iterator["Bench"]:
+        with server.running(cores.server) as process, closing(Crowd(server.port, server.model.sample)) as crowd:
+            yield cls(server, process, crowd, cores, helpers)
+
+    def _connect(self) -> Connected:
+        handshakes = [self.server.handshake(client) for client in self.model.clients]
+        first = len(handshakes) // 50  # these pay for what a server sets up once
+        self._crowd.connect(handshakes[:first])
+        before, meter = resident_bytes(self._process), Meter(self._process, self._cores)
+        with _no_collections():
+            self._crowd.connect(handshakes[first:])
+        usage, sockets = meter.read(), len(handshakes) - first
+        time.sleep(0.2)
+        return Connected(sockets / usage.seconds, (resident_bytes(self._process) - before) / sockets, usage)
+
+    def step(self, rate: float, seconds: float, linger: float = LINGER_SECONDS) -> Step:
+        """Offers `rate` messages a second, waits for the last of them, and checks who received what."""
+        model, crowd, first = self.model, self._crowd, self._next_number
+        drawn = model.draw(max(1, round(rate * seconds)))
+        self._next_number += len(drawn)
+        owed, meter = int(model.counts_owed(drawn).sum()), Meter(self._process, self._cores)
+        with _no_collections():
+            job = self._helpers.submit(publish, self.feed, model.targets, drawn, first, model.workload.data_bytes, rate)
+            while not crowd.received and not job.done():
+                crowd.pump()
+            meter.restart()
+            churn = self._helpers.submit(self._churn.run, seconds, first) if self._churn else None
+            while not job.done():
+                crowd.pump()
+            usage, published = meter.read(), job.result()
+            self._drain(owed, linger)
+            delivered = crowd.received
+            verdict = check(model, drawn, first, *crowd.take())
+        verdict.faults.dropped = crowd.dropped
+        arrivals = verdict.arrivals - published.start
+        latencies = arrivals - verdict.messages / rate
+        p50, p99 = np.percentile(latencies, [50, 99]) if len(latencies) else (np.nan, np.nan)
+        return Step(
+            messages_per_second=rate,
+            deliveries_per_second=owed * rate / len(drawn),
+            delivered=delivered,
+            timed=len(latencies),
+            p50_ms=float(p50 * 1000),
+            p99_ms=float(p99 * 1000),
+            growth=backlog_growth(arrivals, latencies, seconds),
+            publisher_late_p99_ms=published.lateness_p99 * 1000,
+            slowest_churn_ms=churn.result() * 1000 if churn else 0,
+            faults=verdict.faults,
+            usage=usage,
+        )
+
+    def _drain(self, owed: int, linger: float) -> None:
+        crowd, heard_at = self._crowd, time.monotonic()
+        while time.monotonic() - heard_at < (PATIENCE_SECONDS if crowd.received < owed else linger):
+            before = crowd.received
+            crowd.pump(hurry=True)
+            if crowd.received > before:
+                heard_at = time.monotonic()
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """A collection in the receivers would pass for the server's latency."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

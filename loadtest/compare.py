@@ -1,0 +1,102 @@
+"""The `compare` command."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts.types import NonNegativeInt, PositiveFloat, PositiveInt
+
+from loadtest import report
+from loadtest.bench import helper_processes
+from loadtest.machine import SetupError, claim_machine
+from loadtest.model import Model
+from loadtest.options import OUT, Several, chosen
+from loadtest.plot import plot
+from loadtest.rounds import Round, Runner
+from loadtest.servers import SERVERS
+from loadtest.store import bench_redis, load
+from loadtest.workloads import WORKLOADS, Workload
+
+
+def compare(
+    *,
+    servers: Annotated[tuple[str, ...], Several] = ("gateway", "bun"),
+    workloads: Annotated[tuple[str, ...], Several] = ("standard",),
+    rounds: PositiveInt = 3,
+    seconds: PositiveFloat = 3,
+    budgets: Annotated[tuple[int, ...], Several] = (),
+    rate: PositiveFloat | None = None,
+    repeats: NonNegativeInt = 2,
+    seed: int = 1,
+    out: Path = OUT,
+) -> int:
+    """Runs the same workloads against the gateway and its peers. Fails if the gateway misdelivers.
+
+    Parameters
+    ----------
+    servers
+        gateway, bun, socketio, python-socketio, nchan, or all.
+    workloads
+        standard, small, overlap, durable, churn, uncached, direct, large, everyone, tenants, steep, quiet, tiny,
+        or all.
+    rounds
+        How often each server takes its turn.
+    seconds
+        The length of a step.
+    budgets
+        The p99 latencies, in ms, within which to find capacity, instead of the workload's own.
+    rate
+        Offer this many messages a second, instead of searching for capacity.
+    repeats
+        How often to repeat a step that CPU steal or another program spoiled.
+    seed
+        Seeds the tenants and the messages.
+    out
+        The directory for results.json and latency.png.
+    """
+    servers = chosen("server", servers, list(SERVERS))
+    plans = {name: WORKLOADS[name] for name in chosen("workload", workloads, list(WORKLOADS))}
+    out.mkdir(parents=True, exist_ok=True)
+    results: list[Round] = []
+    for name, workload in plans.items():
+        if budgets:
+            workload = replace(workload, budgets_ms=tuple(sorted(budgets, reverse=True)), rate=None)
+        plans[name] = workload = replace(workload, rate=rate or workload.rate)
+        for result in _measure(name, workload, servers, rounds, seconds, repeats, seed):
+            results.append(result)
+            report.save(out / "results.json", results, plans, seconds=seconds, seed=seed)
+    if not results:
+        raise SetupError("None of these servers can run these workloads.")
+    report.show(results)
+    plot(results, out / "latency.png")
+    return int(any(map(_misdelivered, results)))
+
+
+def _measure(
+    name: str, workload: Workload, servers: Sequence[str], rounds: int, seconds: float, repeats: int, seed: int
+) -> Iterator[Round]:
+    order = [server for server in servers if SERVERS[server].supports(workload)]
+    if not order:
+        return
+    machine = claim_machine(workload.tenants * workload.sockets, keep_awake=not workload.rate)
+    with machine as cores, bench_redis() as url, helper_processes() as pool:
+        model = Model(workload, seed)
+        if "gateway" in order:
+            asyncio.run(load(url, model.tenants))
+        runner = Runner(name, model, url, cores, pool, seconds, repeats, report.progress)
+        latest: dict[str, Round] = {}
+        for _ in range(rounds):
+            for server in order:
+                latest[server] = runner.run(server, latest.get(server))
+                yield latest[server]
+            order.reverse()
+
+
+def _misdelivered(result: Round) -> bool:
+    """An overloaded gateway may drop sockets, and their messages with them. Nothing else is excused."""
+    return result.server == "gateway" and any(
+        faults.duplicated or faults.wrong or faults.reordered or faults.surplus or (faults.lost and not faults.dropped)
+        for faults in (step.faults for step in result.steps)
+    )

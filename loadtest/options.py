@@ -1,0 +1,18 @@
+"""What the commands' options share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from cyclopts import Parameter
+
+from loadtest.machine import SetupError
+
+OUT = Path("build/loadtest")
+
+Several = Parameter(consume_multiple=True, negative=())
+
+
+def chosen(kind: str, names: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
+    if unknown := set(names) - {*known, "all"}:
+        raise SetupError(f"There is no {kind} {min(unknown)!r}. Choose from {', '.join(known)}, or all.")
+    return tuple(known if "all" in names else dict.fromkeys(names))

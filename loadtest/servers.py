@@ -1,0 +1,159 @@
+"""How each server is started, joined and fed."""
+
+import secrets
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from string import Template
+from tempfile import TemporaryDirectory
+from typing import ClassVar
+
+import httpx
+import jwt
+import orjson
+import psutil
+
+from gateway.store.embedded import free_port
+from loadtest.machine import SetupError, pinned, program
+from loadtest.model import Client, Model
+from loadtest.publisher import Feed, channel, durable_feed, http_feed, raw_feed
+from loadtest.wire import END_OF_HEADERS, Handshake, text_frame, upgrade
+from loadtest.workloads import Workload
+
+PEERS = Path(__file__).parent / "peers"
+NPM_INSTALL = "Run `npm install` in loadtest/peers."
+START_SECONDS = 60
+
+
+class Server(ABC):
+    # Where the search for capacity starts. They save steps and decide nothing.
+    guessed_deliveries: ClassVar[dict[int, float]]  # per second, by budget
+    guessed_messages: ClassVar[float]  # per second, to one recipient each
+    unites_teams: ClassVar[bool] = True
+
+    def __init__(self, model: Model, redis_url: str) -> None:
+        self.model = model
+        self.redis_url = redis_url
+        self.port = free_port()
+
+    @classmethod
+    def supports(cls, workload: Workload) -> bool:
+        needs_gateway = workload.durable or workload.churns or not workload.cache
+        return not needs_gateway and (cls.unites_teams or workload.teams_per_message <= 1)
+
+    @abstractmethod
+    def command(self, scratch: Path) -> list[str]: ...
+
+    def variables(self) -> dict[str, str]:
+        channels = " ".join(channel(tenant.name) for tenant in self.model.tenants)
+        return {"PORT": str(self.port), "REDIS_URL": self.redis_url, "CHANNELS": channels, "NODE_ENV": "production"}
+
+    def handshake(self, client: Client) -> Handshake:
+        return [(upgrade(f"/subscribe/{','.join(client.topics) or 'none'}"), END_OF_HEADERS)]
+
+    def feed(self) -> Feed:
+        return partial(raw_feed, self.redis_url)
+
+    @contextmanager
+    def running(self, core: int) -> Iterator[psutil.Process]:
+        with TemporaryDirectory() as scratch, pinned(self.command(Path(scratch)), core, self.variables()) as process:
+            deadline = time.monotonic() + START_SECONDS
+            while not self._ready():
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise SetupError(f"{type(self).__name__} did not start.")
+                time.sleep(0.05)
+            yield process
+
+    def _ready(self) -> bool:
+        with suppress(httpx.TransportError):
+            return httpx.get(f"http://127.0.0.1:{self.port}/readyz", trust_env=False, verify=False).is_success
+        return False
+
+
+class Gateway(Server):
+    guessed_deliveries: ClassVar = {1000: 2.4e6, 100: 1.9e5, 25: 8e4}
+    guessed_messages = 1e5
+
+    def __init__(self, model: Model, redis_url: str) -> None:
+        super().__init__(model, redis_url)
+        self._secret = secrets.token_hex(32)
+
+    @classmethod
+    def supports(cls, workload: Workload) -> bool:
+        return True
+
+    def command(self, scratch: Path) -> list[str]:
+        binds = ["--bind", f"127.0.0.1:{self.port}", "--api-bind", f"127.0.0.1:{free_port()}"]
+        cache = [] if self.model.workload.cache else ["--cache-size", "0"]
+        return [sys.executable, "-m", "gateway", "serve", "--redis", self.redis_url, *binds, *cache]
+
+    def variables(self) -> dict[str, str]:
+        return {"GATEWAY_JWT_SECRET": self._secret, "GATEWAY_LOG_LEVEL": "warning"}
+
+    def handshake(self, client: Client) -> Handshake:
+        now = int(time.time())
+        token = jwt.encode({"sub": client.user, "tenant": client.tenant, "iat": now, "exp": now + 86400}, self._secret)
+        auth = text_frame(orjson.dumps({"op": "auth", "token": token}))
+        return [(upgrade("/ws"), END_OF_HEADERS), (auth, b'"welcome"')]
+
+    def feed(self) -> Feed:
+        return partial(durable_feed if self.model.workload.durable else raw_feed, self.redis_url)
+
+
+class Bun(Server):
+    guessed_deliveries: ClassVar = {1000: 1.9e6, 100: 2.2e5, 25: 1.3e5}
+    guessed_messages = 1.7e5
+    unites_teams = False
+
+    def command(self, scratch: Path) -> list[str]:
+        return [program("bun", NPM_INSTALL, PEERS / "node_modules/.bin"), str(PEERS / "bun.js")]
+
+
+class SocketIO(Server):
+    guessed_deliveries: ClassVar = {1000: 5.5e4, 100: 5e4, 25: 3.5e4}
+    guessed_messages = 3e4
+
+    def command(self, scratch: Path) -> list[str]:
+        if not (PEERS / "node_modules/socket.io").exists():
+            raise SetupError(f"socket.io is missing. {NPM_INSTALL}")
+        return [program("node", "Install Node.js."), str(PEERS / "socketio.js")]
+
+    def handshake(self, client: Client) -> Handshake:
+        join = text_frame(b"40" + orjson.dumps({"topics": client.topics}))
+        return [(upgrade("/socket.io/?EIO=4&transport=websocket"), b'"sid"'), (join, b'40{"sid"')]
+
+
+class PythonSocketIO(SocketIO):
+    guessed_deliveries: ClassVar = {1000: 2e4, 100: 1.4e4, 25: 3e3}
+    guessed_messages = 8e3
+
+    def command(self, scratch: Path) -> list[str]:
+        return [sys.executable, str(PEERS / "python_socketio.py")]
+
+
+class Nchan(Server):
+    guessed_deliveries: ClassVar = {1000: 7.5e4, 100: 7e4, 25: 6e4}
+    guessed_messages = 3e4
+    unites_teams = False
+
+    def command(self, scratch: Path) -> list[str]:
+        nginx = program("nginx", "Install nginx and libnginx-mod-nchan.", "/usr/sbin")
+        settings = Template((PEERS / "nchan.conf").read_text()).safe_substitute(port=self.port)
+        (scratch / "nginx.conf").write_text(settings)
+        return [nginx, "-p", str(scratch), "-c", "nginx.conf", "-e", "stderr"]
+
+    def feed(self) -> Feed:
+        return partial(http_feed, self.port)
+
+
+SERVERS: dict[str, type[Server]] = {
+    "gateway": Gateway,
+    "bun": Bun,
+    "socketio": SocketIO,
+    "python-socketio": PythonSocketIO,
+    "nchan": Nchan,
+}

@@ -1,0 +1,20 @@
+"""A throwaway Redis for a measurement, and the tenants in it."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+
+from gateway import Backend
+from gateway.store.embedded import private_redis
+from loadtest.model import Tenant
+
+
+def bench_redis() -> AbstractContextManager[str]:
+    # Without the limit, an overloaded server falls behind instead of losing its subscription. In a session of its
+    # own, Linux would give Redis no precedence over the process that keeps its core awake.
+    return private_redis("--client-output-buffer-limit", "pubsub 0 0 0", own_session=False)
+
+
+async def load(redis_url: str, tenants: Iterable[Tenant]) -> None:
+    async with Backend(redis_url) as backend:
+        for tenant in tenants:
+            await backend.tenant(tenant.name).apply(tenant.changes())
