@@ -10,12 +10,17 @@ from tests.support.gateway_process import Gateway
 from tests.support.javascript import install_node_project
 from tests.support.peer import Peer, make_token
 from tests.support.redis_server import RedisServer
+from tests.support.topologies import restricted
+
+pytest_plugins = ["tests.support.options"]
 
 
 @pytest.fixture(scope="session")
-def shared_redis():
-    with RedisServer() as server:
-        yield server
+def shared_redis(request):
+    """Has a `url` and a `client`, whatever `--topology` says."""
+    shape = request.config.getoption("topology")
+    with restricted(shape) if shape else RedisServer() as deployment:
+        yield deployment
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,10 @@
+"""Real Redis deployments on loopback, which the tests, the chaos run and `scripts/local-redis` start and break."""
+
+from loadtest.local_redis.cluster import Cluster
+from loadtest.local_redis.deployment import Deployment, Security, Single
+from loadtest.local_redis.sentinel import SentinelSet
+from loadtest.local_redis.server import RedisServer, Tls
+
+__all__ = ["SHAPES", "Cluster", "Deployment", "RedisServer", "Security", "SentinelSet", "Single", "Tls"]
+
+SHAPES: dict[str, type[Deployment]] = {"single": Single, "sentinel": SentinelSet, "cluster": Cluster}
