@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from msgspec import Raw as Raw
 
+    from gateway.protocol.backend_events import Event as Event
     from gateway.protocol.errors import BadRequest as BadRequest
     from gateway.protocol.errors import Conflict as Conflict
     from gateway.protocol.errors import Forbidden as Forbidden
     from gateway.protocol.errors import GatewayError as GatewayError
+    from gateway.protocol.errors import Misconfigured as Misconfigured
     from gateway.protocol.errors import RateLimited as RateLimited
     from gateway.protocol.errors import Stale as Stale
     from gateway.protocol.errors import Unavailable as Unavailable
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
     from gateway.sdk.backend import Backend as Backend
     from gateway.sdk.client import Client as Client
     from gateway.sdk.client import Frame as Frame
+    from gateway.sdk.sync_backend import SyncBackend as SyncBackend
+    from gateway.sdk.sync_backend import SyncTenant as SyncTenant
+    from gateway.sdk.tenant import Tenant as Tenant
 
 # Loaded on first use, so that each command and each program pays only for what it needs.
 _HOMES = {
@@ -31,7 +36,12 @@ _HOMES = {
     "Unavailable": "gateway.protocol.errors",
     "Limits": "gateway.protocol.limits",
     "create_token": "gateway.protocol.tokens",
+    "Misconfigured": "gateway.protocol.errors",
+    "Event": "gateway.protocol.backend_events",
     "Backend": "gateway.sdk.backend",
+    "Tenant": "gateway.sdk.tenant",
+    "SyncBackend": "gateway.sdk.sync_backend",
+    "SyncTenant": "gateway.sdk.sync_backend",
     "Client": "gateway.sdk.client",
     "Frame": "gateway.sdk.client",
 }

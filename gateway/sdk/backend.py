@@ -2,10 +2,14 @@
 
 import math
 import time
+from collections.abc import Iterable
 from typing import Self
+from weakref import WeakSet
 
+from gateway.protocol.backend_events import Kind
 from gateway.protocol.ids import Id, parse_tenant
 from gateway.protocol.limits import Limits
+from gateway.sdk.events import Events
 from gateway.sdk.tenant import Tenant
 from gateway.store import leases
 from gateway.store.redis import DEFAULT_TIMEOUT, DEFAULT_URL, Store
@@ -40,6 +44,7 @@ class Backend:
         )
         self.limits = limits or Limits()
         self._presence_checked = -math.inf
+        self._consumers = WeakSet[Events]()
 
     def tenant(self, name: Id) -> Tenant:
         return Tenant(self.store.tenant(parse_tenant(name)), self.limits, self._freshen_presence)
@@ -52,13 +57,39 @@ class Backend:
             await store.topology.refresh()
             found: set[str] = set()
             for address in store.topology.primaries:
-                async for keys in store.scan(await store.links.get(address), "tenant"):
-                    found.update(key[key.index("{") + 1 : -1] for key in keys)
+                async for tenants in store.scan_tenants(address):
+                    found.update(tenants)
             return sorted(found)
 
         return await store.persist(scan)
 
+    def events(
+        self,
+        group: Id,
+        *,
+        kinds: Iterable[Kind] | None = None,
+        tenants: Iterable[Id] | None = None,
+        takeover: float = 30,
+    ) -> Events:
+        """A consumer of all tenants' events, or of the given kinds and tenants. Those of one `group` share the work.
+
+        An event that is not acknowledged within `takeover` seconds is given out again.
+        """
+        consumer = Events(self.store, group, kinds, tenants, takeover)
+        self._consumers.add(consumer)
+        return consumer
+
     async def close(self) -> None:
+        try:
+            for consumer in [*self._consumers]:
+                await consumer.close()
+        finally:
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Drops every link at once, where `close` cannot be awaited."""
+        for consumer in self._consumers:
+            consumer.abandon()
         self.store.close()
 
     async def __aenter__(self) -> Self:

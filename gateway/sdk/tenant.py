@@ -12,11 +12,11 @@ from gateway.protocol.ids import Id, parse_id, parse_ids
 from gateway.protocol.limits import Limits
 from gateway.protocol.messages import parse_message
 from gateway.protocol.segments import list_segments
-from gateway.sdk import audience
+from gateway.sdk import audience, missed
 from gateway.sdk.activity import Activity
 from gateway.sdk.paging import first_index, page_size
 from gateway.sdk.segments import Segments
-from gateway.store import access, log, pages, removal, resolver
+from gateway.store import access, events, log, pages, removal, resolver
 from gateway.store.explain import Explanation, explain
 from gateway.store.log import Receipt
 from gateway.store.redis import TenantScope
@@ -96,7 +96,7 @@ class Tenant(Segments, Activity):
             fields["durable"] = False
         if notify_offline:
             fields["notify_offline"] = True
-        [receipt] = await log.publish(self.scope, [self._check({**fields, "data": data})])
+        [receipt] = await self._publish([self._check({**fields, "data": data})])
         return receipt
 
     async def publish_many(self, messages: Iterable[Mapping[str, object] | bytes]) -> list[Receipt]:
@@ -109,7 +109,7 @@ class Tenant(Segments, Activity):
                 raise BadRequest(f"Message {position}: {error}") from None
             if len(batch) % _MESSAGES_PER_TURN == 0:
                 await anyio.lowlevel.checkpoint()
-        return await log.publish(self.scope, batch)
+        return await self._publish(batch)
 
     async def cursor(self) -> str:
         """The log's position. A client that connects with it gets every durable message published since."""
@@ -119,10 +119,13 @@ class Tenant(Segments, Activity):
         self, *, seconds: float | None = None, messages: int | None = None, max_bytes: int | None = None
     ) -> None:
         """Bounds the tenant's log. What is not given stays as it is."""
-        for name, value in {"seconds": seconds, "messages": messages, "max_bytes": max_bytes}.items():
-            if value is not None and not 1 <= value <= 10**10:
-                raise BadRequest(f"The retention's {name} must be from 1 to 10,000,000,000, not {value}.")
-        await log.set_retention(self.scope, None if seconds is None else int(seconds * 1000), messages, max_bytes)
+        await log.set_retention(self.scope, *_bounds(seconds, messages, max_bytes, "messages"))
+
+    async def set_event_retention(
+        self, *, seconds: float | None = None, count: int | None = None, max_bytes: int | None = None
+    ) -> None:
+        """Bounds the tenant's stream of events in the same way."""
+        await events.set_retention(self.scope, *_bounds(seconds, count, max_bytes, "count"))
 
     async def recipients(
         self,
@@ -174,9 +177,24 @@ class Tenant(Segments, Activity):
         """Disconnects everyone, and removes all of the tenant's keys."""
         await removal.erase_tenant(self.scope)
 
+    async def _publish(self, batch: list[log.Outgoing]) -> list[Receipt]:
+        receipts = await log.publish(self.scope, batch)
+        if notifying := sum(message.notify_offline for _, message in batch):
+            await missed.finish_jobs(self.scope, notifying + 1)  # and one that a dead publisher may have left
+        return receipts
+
     def _check(self, message: Mapping[str, object] | bytes) -> log.Outgoing:
         body = message if isinstance(message, bytes) else json.encode(message, "message")
         return log.Outgoing(body, parse_message(body, self._limits))
+
+
+def _bounds(
+    seconds: float | None, count: int | None, max_bytes: int | None, counted: str
+) -> tuple[int | None, int | None, int | None]:
+    for name, value in {"seconds": seconds, counted: count, "max_bytes": max_bytes}.items():
+        if value is not None and not 1 <= value <= 10**10:
+            raise BadRequest(f"The retention's {name} must be from 1 to 10,000,000,000, not {value}.")
+    return None if seconds is None else int(seconds * 1000), count, max_bytes
 
 
 def _targets(

@@ -8,7 +8,8 @@ from gateway.protocol.errors import Misconfigured
 TENANT_KINDS = frozenset(
     """tenant users user-ids groups members grants teams revoking versions sync changes holders holder-users
     online-users log message-id events rate revoked last-call flags flag experiments buckets active places
-    place-expiry unscrubbed team-messages team-senders""".split()  # noqa: SIM905
+    place-expiry unscrubbed team-messages team-senders
+    event-state event-loans missed-jobs""".split()  # noqa: SIM905
 )
 """Every kind of key that belongs to a tenant, and so goes when the tenant is erased."""
 

@@ -61,6 +61,7 @@ async def publish(scope: Scope, batch: Sequence[Outgoing], sender: Sender | None
         durable = part[0].message.durable
         args = {**common, "durable": durable, "ids": [message.id or "" for _, message in part]}
         args["counted"] = [[*{*message.teams}] for _, message in part] if durable else []
+        args["notify"] = [position for position, (_, message) in enumerate(part, 1) if message.notify_offline]
         (epoch, seq, _), tag, duplicates = await scope.run(_PUBLISH, args, *(body for body, _ in part))
         originals = {duplicate.position: duplicate.original for duplicate in duplicates}
         for position in range(len(part)):

@@ -9,7 +9,7 @@ from typing import TypeVar
 import tenacity
 
 from gateway.protocol.errors import RedisFull, Unavailable
-from gateway.store.address import RedisUrl
+from gateway.store.address import Address, RedisUrl
 from gateway.store.keys import Keys
 from gateway.store.link import Link, LinkLost, NotNow, parse_info
 from gateway.store.links import Links
@@ -104,6 +104,10 @@ class Store:
                 for key in keys
                 if (found := self.keys.parse(key)) and kind in (None, found[0]) and tenant in (None, found[1])
             ]
+
+    async def scan_tenants(self, address: Address) -> AsyncIterator[list[str]]:
+        async for keys in self.scan(await self.links.get(address), "tenant"):
+            yield [key[key.index("{") + 1 : -1] for key in keys]
 
     async def drop_logs(self) -> None:
         """Frees each full server of its logs. Resuming clients get a gap, but access data has room again."""

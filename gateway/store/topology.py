@@ -43,6 +43,11 @@ class Topology:
     def primaries(self) -> set[Address]:
         return {address for _, address in self._owners}
 
+    @property
+    def layout(self) -> object:
+        """Stops being equal to an earlier one when any slot changes its primary."""
+        return self._owners
+
     def owner(self, hash_tag: str) -> Address:
         """As of the last `refresh`."""
         if len(self._owners) == 1:

@@ -36,6 +36,14 @@ class Retention(msgspec.Struct, forbid_unknown_fields=True):
     max_bytes: int | None = None
 
 
+class EventRetention(msgspec.Struct, forbid_unknown_fields=True):
+    """What is not given stays as it is."""
+
+    seconds: float | None = None
+    count: int | None = None
+    max_bytes: int | None = None
+
+
 @router.post("/messages", **documented(body=MessageJson | list[MessageJson], answer=Receipt | list[Receipt]))
 async def publish(request: Request, tenant: NamedTenant) -> Json:
     """Publishes a message. Given an array, it checks them all, publishes them in order, and answers with an array."""
@@ -56,4 +64,11 @@ async def cursor(tenant: NamedTenant) -> Json:
 async def set_retention(request: Request, tenant: NamedTenant) -> Json:
     """Bounds the tenant's log."""
     await tenant.set_retention(**msgspec.structs.asdict(await read_json(request, Retention)))
+    return Json(Done())
+
+
+@router.put("/event-retention", **documented(body=EventRetention))
+async def set_event_retention(request: Request, tenant: NamedTenant) -> Json:
+    """Bounds the tenant's stream of events for backends."""
+    await tenant.set_event_retention(**msgspec.structs.asdict(await read_json(request, EventRetention)))
     return Json(Done())

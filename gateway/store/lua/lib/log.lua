@@ -1,5 +1,6 @@
 -- The log of durable messages. An entry is one `logged` event, with the id "<its last seq>-<time in ms>".
 --include tenant
+--include memory
 local LOG = key('log')
 
 local function retention()
@@ -37,17 +38,6 @@ local function trim_log(most_bytes)
   end
 end
 
-local function is_memory_short()
-  local info = redis.pcall('INFO', 'memory')
-  if type(info) ~= 'string' then return false end
-  local limit = tonumber(string.match(info, '\nmaxmemory:(%d+)')) or 0
-  return limit > 0 and tonumber(string.match(info, 'used_memory:(%d+)')) > 0.8 * limit
-end
-
-local function crosses(from, added, step)
-  return math.floor((from + added) / step) > math.floor(from / step)
-end
-
 local function next_tag()
   return digest(tenant.tag .. clock[1] .. '.' .. clock[2])
 end
@@ -64,7 +54,5 @@ local function append_log(sender, bodies)
   call('SPUBLISH', key('private'), event)
   save({seq = seq + #bodies, tag = tag, written = written + size, log_bytes = held + #event})
   if held == 0 then note_oldest() end
-  -- The log gives way before access data has to.
-  local short = crosses(written, size, 65536) and is_memory_short()
-  trim_log(short and held / 2 or keep.bytes)
+  trim_log(is_memory_short(written, size) and held / 2 or keep.bytes)
 end

@@ -7,7 +7,7 @@ local ONLINE = key('online-users')
 
 local function announce_presence(kind, ids)
   if #ids == 0 then return end
-  record_event(kind, {users = ids})
+  record_event(kind, cjson.encode({users = ids}))
   emit('presence', ids)
 end
 

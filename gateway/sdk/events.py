@@ -1,0 +1,159 @@
+"""Consuming the events of any number of tenants."""
+
+import asyncio
+import math
+import time
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Self, get_args
+
+import anyio
+
+from gateway.protocol.backend_events import Event, Kind, parse_backend_event
+from gateway.protocol.errors import BadRequest, Misconfigured, Unavailable
+from gateway.protocol.ids import Id, parse_id, parse_ids, parse_tenant
+from gateway.sdk import missed
+from gateway.store import events
+from gateway.store.bell import Bell
+from gateway.store.redis import Store
+
+_RETRY_SECONDS = 0.5
+_SHELF_LIFE = 0.1
+"""The part of `takeover` for which a fetched event may wait here. Loans are that much longer."""
+
+
+class Events:
+    """One consumer of a group: `async for` gives it events, and each comes again until it is passed to `ack`.
+
+    It waits through outages of Redis. A tenant costs nothing until the bell rings for it or one of its loans ends.
+    """
+
+    def __init__(
+        self, store: Store, group: Id, kinds: Iterable[Kind] | None, tenants: Iterable[Id] | None, takeover: float
+    ) -> None:
+        self._store = store
+        self._group = parse_id(group, "consumer group")
+        self._kinds = get_args(Kind) if kinds is None else parse_ids(kinds, "kind")
+        if unknown := set(self._kinds).difference(get_args(Kind), ["trimmed"]):
+            raise BadRequest(f"No event is of the kind {min(unknown)!r}. The kinds are {', '.join(get_args(Kind))}.")
+        if not 0 < takeover < math.inf:
+            raise BadRequest(f"`takeover` must be a positive number of seconds, not {takeover}.")
+        self._takeover = takeover
+        chosen = None if tenants is None else {*map(parse_tenant, parse_ids(tenants, "tenant"))}
+        self._bell = Bell(store, chosen, self._mark_due)
+        self._listening: asyncio.Task[Misconfigured] | None = None
+        self._fetching: asyncio.Task[None] | None = None
+        self._due: OrderedDict[str, None] = OrderedDict()
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._changed = asyncio.Event()
+        self._closed = False
+        # What is left of the latest loan, which is all of one tenant.
+        self._shelf: deque[Event] = deque()
+        self._loan_deadline = 0
+        self._fresh_until = 0.0
+
+    async def ack(self, *done: Event) -> None:
+        """These events have been dealt with, so the group does not get them again."""
+        ids = defaultdict[str, list[str]](list)
+        for event in done:
+            ids[event.tenant].append(event.id)
+        for tenant in ids:
+            await events.acknowledge(self._store.tenant(tenant), self._group, ids[tenant])
+
+    async def close(self) -> None:
+        """Ends the iteration, and gives back the events that were fetched ahead."""
+        self.abandon()
+        with anyio.move_on_after(self._store.links.deadline, shield=True):
+            if tasks := [task for task in (self._listening, self._fetching) if task]:
+                await asyncio.wait(tasks)
+            await self._clear_shelf()
+
+    def abandon(self) -> None:
+        """Ends the iteration. The events that were fetched ahead wait for a takeover."""
+        self._closed = True
+        self._changed.set()
+        if self._listening:
+            self._listening.cancel()
+        while self._timers:
+            self._timers.popitem()[1].cancel()
+
+    async def __aenter__(self) -> Self:
+        await self._start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        listening = await self._start()
+        if time.monotonic() > self._fresh_until:
+            await self._clear_shelf()
+        while not self._closed:
+            if self._shelf:
+                return self._shelf.popleft()
+            if listening and listening.done():
+                raise listening.result()
+            if self._due and not self._fetching:
+                self._fetching = asyncio.create_task(self._fetch(self._due.popitem(last=False)[0]), name="events")
+            if self._fetching:
+                await asyncio.shield(self._fetching)  # so that a caller's timeout does not strand a loan
+            else:
+                self._changed.clear()
+                await self._changed.wait()
+        raise StopAsyncIteration
+
+    async def _start(self) -> asyncio.Task[Misconfigured] | None:
+        if not self._listening:
+            await self._store.topology.refresh()
+        if not self._listening and not self._closed:
+            self._listening = asyncio.create_task(self._bell.run(), name="events bell")
+            self._listening.add_done_callback(lambda _: self._changed.set())
+        return self._listening
+
+    def _mark_due(self, tenant: str) -> None:
+        self._due[tenant] = None
+        self._changed.set()
+
+    async def _fetch(self, tenant: str) -> None:
+        if timer := self._timers.pop(tenant, None):
+            timer.cancel()
+        wait: float | None = _RETRY_SECONDS
+        try:
+            wait = await self._borrow(tenant) if self._bell.hears(tenant) else None
+        except Misconfigured:
+            raise
+        except Unavailable:
+            self._store.topology.doubt()
+        finally:
+            self._fetching = None
+            if wait == 0:
+                self._mark_due(tenant)
+            elif wait and not self._closed:
+                self._timers[tenant] = asyncio.get_running_loop().call_later(wait, self._mark_due, tenant)
+
+    async def _borrow(self, tenant: str) -> float | None:
+        """Returns the seconds after which to look at the tenant again."""
+        store, seconds = self._store, self._takeover * (1 + _SHELF_LIFE)
+        loan = await events.take(await store.link(tenant), store.keys.anchor(tenant), self._group, self._kinds, seconds)
+        self._shelf.extend(parse_backend_event(tenant, *entry) for entry in sorted(loan.entries, key=_number))
+        self._loan_deadline, self._fresh_until = loan.deadline, time.monotonic() + self._takeover * _SHELF_LIFE
+        if loan.has_job:
+            await missed.finish_jobs(store.tenant(tenant), 1)
+        return None if loan.wait_ms is None else loan.wait_ms / 1000
+
+    async def _clear_shelf(self) -> None:
+        if self._shelf:
+            tenant, ids = self._shelf[0].tenant, [event.id for event in self._shelf]
+            self._shelf.clear()
+            self._mark_due(tenant)
+            with suppress(Unavailable):  # then the loan runs out
+                await events.give_back(self._store.tenant(tenant), self._group, ids, self._loan_deadline)
+
+
+def _number(entry: events.Entry) -> int:
+    """A notice has the number 0, and so comes before the events that follow the loss."""
+    return int(entry.id.split("-")[1])
