@@ -9,6 +9,7 @@ from loadtest.machine import SetupError
 app = App(name="loadtest", help="Load tests and benchmarks of Bitmap Gateway.", version_flags=[])
 app.command("loadtest.compare:compare")
 app.command("loadtest.routing:routing")
+app.command("loadtest.segments:segments")
 app.command("loadtest.chaos.command:chaos")
 
 if __name__ == "__main__":

@@ -39,8 +39,8 @@ def compare(
     servers
         gateway, bun, socketio, python-socketio, nchan, or all.
     workloads
-        standard, small, overlap, durable, churn, uncached, direct, large, everyone, tenants, steep, quiet, tiny,
-        or all.
+        standard, small, overlap, durable, churn, uncached, narrowed, direct, large, everyone, tenants, steep, quiet,
+        tiny, or all.
     rounds
         How often each server takes its turn.
     seconds

@@ -12,6 +12,9 @@ from loadtest.workloads import Workload
 
 Integers = NDArray[np.int64]
 
+NARROWING = {"only": ["flag:beta"], "unless": ["flag:muted"]}
+_FLAG_SHARES = {"beta": 0.95, "muted": 0.05}
+
 
 @dataclass(frozen=True)
 class Tenant:
@@ -20,6 +23,7 @@ class Tenant:
     grants: dict[str, list[str]]  # groups by team
     online: list[str]
     offline: list[str]
+    flags: dict[str, list[str]]  # users by flag
 
     def changes(self) -> list[dict[str, Any]]:
         """The access changes that build this tenant."""
@@ -55,7 +59,9 @@ def generate_tenant(workload: Workload, number: int, random: Random) -> Tenant:
         for team, count in enumerate(group_counts.tolist())
     }
     random.shuffle(users)
-    return Tenant(f"tenant{number}", members, grants, users[: workload.sockets], users[workload.sockets :])
+    marked = _FLAG_SHARES if workload.narrowed else {}
+    flags = {flag: random.sample(users, round(share * len(users))) for flag, share in marked.items()}
+    return Tenant(f"tenant{number}", members, grants, users[: workload.sockets], users[workload.sockets :], flags)
 
 
 @dataclass(frozen=True)
@@ -71,6 +77,7 @@ class Target:
     field: str  # "teams" or "users"
     names: list[str]
     sockets: list[int]
+    narrowing: dict[str, list[str]]
 
 
 class Model:
@@ -110,9 +117,12 @@ class Model:
             # Teams that were granted to one group overlap in its members.
             siblings = [teams for teams in tenant.teams_by_group().values() if len(teams) >= width]
             addresses = [random.sample(random.choice(siblings), width) for _ in range(10 * len(topics))]
+        hearing, narrowing = set(socket_of), {}
+        if self.workload.narrowed:
+            hearing, narrowing = hearing.intersection(tenant.flags["beta"]).difference(tenant.flags["muted"]), NARROWING
         for names in addresses:
-            reached = {socket for name in names for socket in topics[name]}
-            self.targets.append(Target(tenant.name, "teams" if width else "users", names, sorted(reached)))
+            reached = {socket for name in names for socket in topics[name] if self.clients[socket].user in hearing}
+            self.targets.append(Target(tenant.name, "teams" if width else "users", names, sorted(reached), narrowing))
 
     def draw(self, messages: int) -> Integers:
         """A target for each message, spread evenly over the sizes so that a short run has its share of large ones."""

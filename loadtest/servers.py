@@ -42,7 +42,7 @@ class Server(ABC):
 
     @classmethod
     def supports(cls, workload: Workload) -> bool:
-        needs_gateway = workload.durable or workload.churns or not workload.cache
+        needs_gateway = workload.durable or workload.churns or workload.narrowed or not workload.cache
         return not needs_gateway and (cls.unites_teams or workload.teams_per_message <= 1)
 
     @abstractmethod

@@ -18,3 +18,5 @@ async def load(redis_url: str, tenants: Iterable[Tenant]) -> None:
     async with Backend(redis_url) as backend:
         for tenant in tenants:
             await backend.tenant(tenant.name).apply(tenant.changes())
+            for flag, users in tenant.flags.items():
+                await backend.tenant(tenant.name).set_flag(flag, users)

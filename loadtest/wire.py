@@ -23,7 +23,8 @@ def filler(data_bytes: int) -> str:
 
 
 def message(target: Target, number: int, data_bytes: int) -> bytes:
-    encoded = orjson.dumps({target.field: target.names, "data": {"n": number, "text": filler(data_bytes)}})
+    data = {"n": number, "text": filler(data_bytes)}
+    encoded = orjson.dumps({target.field: target.names, **target.narrowing, "data": data})
     return bytes(memoryview(encoded))  # orjson's own result keeps kilobytes of spare room
 
 

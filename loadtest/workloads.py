@@ -17,6 +17,7 @@ class Workload:
     data_bytes: int = 200
     durable: bool = False
     cache: bool = True
+    narrowed: bool = False  # by one flag in `only` and one in `unless`, which together leave out a tenth
     changes_per_second: int = 0
     reconnects_per_second: int = 0
     sample: int = 100  # sockets whose frames are parsed and timed
@@ -37,6 +38,7 @@ WORKLOADS = {
     "durable": Workload(durable=True),
     "churn": Workload(changes_per_second=100, reconnects_per_second=200),
     "uncached": Workload(cache=False),
+    "narrowed": Workload(narrowed=True, team_sockets=111),  # so that as many receive each message
     "direct": Workload(teams_per_message=0),
     "large": Workload(data_bytes=10_000),
     "everyone": Workload(teams=1, team_sockets=10_000, groups=30),

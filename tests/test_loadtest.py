@@ -65,6 +65,14 @@ def test_a_tiny_comparison_reports_full_delivery(tmp_path):
     assert (tmp_path / "latency.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_segments_command_reports_sizes(tmp_path):
+    run = loadtest("segments", "--users", "3000", "--indexes", "800000", "--sample", "500", "--out", str(tmp_path))
+    assert run.returncode == 0, run.stderr
+    rows = json.loads((tmp_path / "segments.json").read_text())["segments"]
+    [assigning] = [row for row in rows if row["operation"].startswith("Assign")]
+    assert 200_000 < assigning["bytes"] < 260_000
+
+
 def test_an_unknown_server_is_named():
     run = loadtest("compare", "--servers", "bnu")
     assert run.returncode == 1
@@ -77,8 +85,9 @@ def test_an_unknown_server_is_named():
         {"durable": True, "changes_per_second": 100, "reconnects_per_second": 20},
         {"teams_per_message": 3, "team_sockets": 30, "cache": False, "data_bytes": 70_000},
         {"teams_per_message": 0, "tenants": 3, "sample": 90},
+        {"narrowed": True, "team_sockets": 40},
     ],
-    ids=["durable with churn", "overlapping, uncached and large", "direct in several tenants"],
+    ids=["durable with churn", "overlapping, uncached and large", "direct in several tenants", "narrowed"],
 )
 def test_counts_are_exact(change, helpers):
     with gateway_bench(replace(TINY, **change), helpers) as bench:

@@ -1,6 +1,8 @@
 """Who hears a message that is narrowed by segments."""
 
+import asyncio
 import json
+import re
 
 import pytest
 
@@ -144,3 +146,33 @@ async def test_a_malformed_segment_is_an_error(shared_redis, acme, company, node
         payload = json.dumps({"all": True, field: segments, "data": 1})
         shared_redis.client.execute_command("SPUBLISH", f"messages:{{{acme.name}}}", payload)
     assert await ada.frames(acme) == []
+
+
+async def test_a_closed_socket_gets_no_further_deliveries(shared_redis, acme, company, start_node, connect):
+    node = start_node(shared_redis.url)
+
+    async def deliveries():
+        for target in {"teams": ["eng"]}, {"all": True}:
+            await acme.publish(1, **target, only=["flag:beta"])
+        await ada.frames(acme)
+        async with node.api() as api:
+            return float(re.search(r"^\w*deliveries_total (.*)$", (await api.get("/metrics")).text, re.MULTILINE)[1])
+
+    ada, bob = await connect(node, acme, "ada"), await connect(node, acme, "bob")
+    assert await deliveries() == 5
+    await bob.close()
+    await settles_on(lambda: acme.online("eng"), ["ada"])
+    assert await deliveries() == 5 + 3
+
+
+async def test_segments_stay_right_through_more_connects_than_are_tracked(acme, node, connect):
+    await acme.set_flag("muted", range(0, 1200, 2))
+    first = await connect(node, acme, "first")
+    await acme.publish("before", all=True, unless=["flag:muted"])
+    assert await first.data(acme) == ["before"]
+    for start in range(0, 1100, 100):
+        for peer in await asyncio.gather(*(connect(node, acme, user) for user in range(start, start + 100))):
+            peer.abort()
+    muted, unmuted = await connect(node, acme, 1100), await connect(node, acme, 1101)
+    await acme.publish("after", all=True, unless=["flag:muted"])
+    assert [await peer.data(acme) for peer in (first, muted, unmuted)] == [["after"], [], ["after"]]

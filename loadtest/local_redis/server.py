@@ -47,6 +47,7 @@ class RedisServer:
         password: str | None = None,
         tls: Tls | None = None,
         config: str = "",
+        env: dict[str, str] | None = None,
     ) -> None:
         self.port = free_port()
         self.url = f"redis://{HOST}:{self.port}"
@@ -64,6 +65,7 @@ class RedisServer:
         self.login |= {"ssl": True, **tls.client_options} if tls else {}
         self.client: Any = redis.Redis(HOST, self.port, retry=Retry(NoBackoff(), 1), **self.login)
         self.is_frozen = False
+        self._env = env
         self.start()
 
     @property
@@ -76,7 +78,7 @@ class RedisServer:
     def start(self) -> None:
         """Loads the last `snapshot`, if there is one."""
         with (log := self.folder / "output").open("w") as output:
-            self.process = subprocess.Popen([*map(str, self._command)], stdout=output, stderr=output)
+            self.process = subprocess.Popen([*map(str, self._command)], stdout=output, stderr=output, env=self._env)
         wait_until(lambda: not self.is_running or self.client.ping(), "Redis to start")
         if not self.is_running:
             raise RuntimeError(f"Redis did not start:\n{log.read_text()}")

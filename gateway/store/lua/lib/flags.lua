@@ -15,8 +15,10 @@ local function change_flag(flag, indexes, on)
   local changed = where(indexes, read_indexes(name, indexes), on and 0 or 1)
   if #changed == 0 then return end
   if on then
-    if not is_sparse(name) then make_room(name, changed) end
+    local was_sparse = is_sparse(name)
+    if not was_sparse then make_room(name, changed) end
     add_indexes(name, changed, true)
+    if was_sparse and not is_sparse(name) then tighten(name) end
   else
     remove_indexes(name, changed)
   end

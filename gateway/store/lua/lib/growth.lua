@@ -1,6 +1,11 @@
 -- Left to itself, Redis reserves up to twice the length of a bitmap that grows.
 --include indexes
 
+-- Copies the bitmap into an allocation of its own length, which clears the key's expiry.
+local function tighten(name)
+  spend(call('BITOP', 'OR', name, name) / 1000)
+end
+
 -- Makes room for these indexes in one tight allocation, with 3% to spare so that it is seldom repeated.
 -- It may clear the key's expiry.
 local function make_room(name, indexes)
@@ -9,5 +14,5 @@ local function make_room(name, indexes)
   local bytes = math.floor(highest / 8) + 1
   if bytes < 1024 or call('STRLEN', name) >= bytes then return end
   call('SETBIT', name, math.ceil(bytes * 1.03) * 8 - 1, 0)
-  spend(call('BITOP', 'OR', name, name) / 1000)
+  tighten(name)
 end
