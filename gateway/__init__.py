@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from gateway.protocol.errors import Unavailable as Unavailable
     from gateway.protocol.limits import Limits as Limits
     from gateway.protocol.tokens import create_token as create_token
+    from gateway.sdk.acl.access import Access as Access
+    from gateway.sdk.acl.access import Rows as Rows
+    from gateway.sdk.acl.files import CsvFiles as CsvFiles
+    from gateway.sdk.acl.postgres import PostgresQueries as PostgresQueries
     from gateway.sdk.backend import Backend as Backend
     from gateway.sdk.client import Client as Client
     from gateway.sdk.client import Frame as Frame
@@ -38,6 +42,10 @@ _HOMES = {
     "create_token": "gateway.protocol.tokens",
     "Misconfigured": "gateway.protocol.errors",
     "Event": "gateway.protocol.backend_events",
+    "Access": "gateway.sdk.acl.access",
+    "Rows": "gateway.sdk.acl.access",
+    "CsvFiles": "gateway.sdk.acl.files",
+    "PostgresQueries": "gateway.sdk.acl.postgres",
     "Backend": "gateway.sdk.backend",
     "Tenant": "gateway.sdk.tenant",
     "SyncBackend": "gateway.sdk.sync_backend",

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, ExitStack
 import pytest
 
 from gateway import Backend
+from tests.support.access_model import RawTenant
 from tests.support.gateway_process import Gateway
 from tests.support.javascript import install_node_project
 from tests.support.peer import Peer, make_token
@@ -46,6 +47,12 @@ async def backend(shared_redis):
 def acme(backend):
     """A tenant of this test's own in the shared Redis."""
     return backend.tenant(f"acme-{uuid.uuid4().hex[:8]}")
+
+
+@pytest.fixture
+def stored(shared_redis, acme):
+    """The keys of `acme`."""
+    return RawTenant(shared_redis.client, acme)
 
 
 @pytest.fixture

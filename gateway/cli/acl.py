@@ -2,9 +2,14 @@
 
 from cyclopts import App
 
+from gateway.cli import acl_bulk
 from gateway.cli.options import Redis, open_tenant
 
 acl = App(name="acl", help="Change and inspect who may read what.")
+acl.command(acl_bulk.import_, name="import")
+acl.command(acl_bulk.export)
+acl.command(acl_bulk.sync)
+acl.command(acl_bulk.verify)
 
 
 @acl.command

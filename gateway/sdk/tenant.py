@@ -13,6 +13,7 @@ from gateway.protocol.limits import Limits
 from gateway.protocol.messages import parse_message
 from gateway.protocol.segments import list_segments
 from gateway.sdk import audience, missed
+from gateway.sdk.acl.transfer import Transfer
 from gateway.sdk.activity import Activity
 from gateway.sdk.paging import first_index, page_size
 from gateway.sdk.segments import Segments
@@ -30,7 +31,7 @@ class Recipients(NamedTuple):
     offline: list[str]
 
 
-class Tenant(Segments, Activity):
+class Tenant(Segments, Activity, Transfer):
     """Each method raises `BadRequest` before it changes anything, or `Unavailable` if the outcome is unknown."""
 
     def __init__(self, scope: TenantScope, limits: Limits, freshen_presence: Callable[[], Awaitable[None]]) -> None:

@@ -6,9 +6,8 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from random import Random
 
-from tests.support.relay import Relay
-
 from tests.support.redis_server import RedisServer
+from tests.support.relay import Relay
 
 Fault = Callable[[Random], Awaitable[None]]
 """Breaks something, and returns once it has put it back. Its function's name is its name in the report."""

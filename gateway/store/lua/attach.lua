@@ -22,8 +22,10 @@ if seen then
   -- After a flush there is no access to come back, and a later sync or trust has settled the matter.
   local exposed = seen.removal ~= '' and time_of(seen.removal) >= math.max(number('born'), number('trusted'))
     and is_lost(seen.removal)
-  if exposed and not is_stale() then
-    save({stale = now})
+  local was_stale = is_stale()
+  -- The time of the latest lost removal, because only a sync that began after it can make up for it.
+  if exposed then save({stale = math.max(number('stale'), time_of(seen.removal))}) end
+  if exposed and not was_stale then
     announce_reset()
   elseif lost and number('reset') <= seen.reset then -- else another node has announced it
     announce_reset()

@@ -1,24 +1,12 @@
--- Applies steps of access changes in order, as far as its budget goes.
--- args.steps  each {op, subject, names, write, version}; see `Step` in access.py
--- args.sync   the token of the sync that these steps belong to, if any
--- Returns {steps finished, names finished of the next step, whether access was removed}.
+-- Applies steps of access changes in order, as far as its budget goes. Returns `_Outcome`; see access.py.
+-- args.steps  each a `Step`
+-- args.full   Redis has no room, so only access is to be removed
+-- args.sync   if the steps belong to a sync
 --include once
 --include access
-local SYNC, VERSIONS = key('sync'), key('versions')
-local syncing = exists(SYNC)
-
--- While a sync runs, other changes note what they touch, and the sync leaves that alone.
--- '' stands for every user or team, or for every group of a user.
-local function note(kind, group, name)
-  if syncing and not args.sync then call('SADD', SYNC, edge(kind, group, name)) end
-end
-
-local function is_overtaken(kind, group, name)
-  if not args.sync then return false end
-  local whole = kind == 'member' and edge(kind, '', name) or edge(kind, group, '')
-  local found = call('SMISMEMBER', SYNC, edge(kind, group, name), whole)
-  return found[1] + found[2] > 0
-end
+--include sync
+local VERSIONS = key('versions')
+local overtaken, withheld = 0, false
 
 -- Versions come zero-padded, because Lua's numbers cannot hold them all.
 local function is_outdated(kind, step)
@@ -29,21 +17,17 @@ local function is_outdated(kind, step)
   return false
 end
 
--- Each of these returns how many of the step's names it has finished, or true for the whole step.
-local function membership(operation)
-  return function(step)
-    -- Each user costs a write in each of the group's teams.
-    local at_once, done = math.ceil(2000 / (8 + #edges_from(READS, step.subject))), 0
-    repeat
-      local ids, last = {}, math.min(done + at_once, #step.names)
-      for i = done + 1, last do
-        note('member', step.subject, step.names[i])
-        if not is_overtaken('member', step.subject, step.names[i]) then ids[#ids + 1] = step.names[i] end
-      end
-      operation(step.subject, ids)
-      done = last
-    until done == #step.names or spent()
-    return done == #step.names or done
+local function join_if_room(group, ids)
+  if not args.full then return join(group, ids) end
+  withheld = true
+  return #ids
+end
+
+local function grant_if_room(group, team, write)
+  if args.full and not has_edge(write and WRITES or READS, group, team) then
+    withheld = true
+  else
+    grant(group, team, write)
   end
 end
 
@@ -55,71 +39,85 @@ local function each(names, operation)
   return true
 end
 
+-- An operation returns true if it has finished its step, or else how many of the step's names.
+local function membership(operation)
+  return function(step)
+    -- Each user costs a write in each of the group's teams.
+    local at_once, done = math.max(20, math.ceil(2000 / (8 + count_edges(READS, step.subject)))), 0
+    repeat
+      local ids, positions, last = {}, {}, math.min(done + at_once, #step.names)
+      for i = done + 1, last do
+        note('member', step.subject, step.names[i])
+        if not is_overtaken('member', step.subject, step.names[i]) then
+          ids[#ids + 1], positions[#ids + 1] = step.names[i], i
+        end
+      end
+      local taken = #ids > 0 and operation(step.subject, ids) or 0
+      if taken < #ids then last = positions[taken] end
+      overtaken, done = overtaken + last - done - taken, last
+    until done == #step.names or spent()
+    return done == #step.names or done
+  end
+end
+
 local function grants(operation)
   return function(step)
     return each(step.names, function(team)
       note('grant', step.subject, team)
       if not is_overtaken('grant', step.subject, team) then return operation(step.subject, team, step.write) end
+      overtaken = overtaken + 1
     end)
   end
 end
 
-local function without(list, others)
-  local excluded, rest = set_of(others), {}
-  for _, item in ipairs(list) do
-    if not excluded[item] then rest[#rest + 1] = item end
-  end
-  return rest
+-- `set_groups` and `set_teams` start over if they are cut short, and find less to do.
+local function set_groups(step)
+  if is_outdated('member', step) then return true end
+  note('member', '', step.subject)
+  local ids, user = {step.subject}, find_user(step.subject)
+  local groups = user and user.groups or {}
+  if each(without(groups, step.names), function(group) leave(group, ids) end) ~= true then return 0 end
+  local joined = each(without(step.names, groups), function(group) join_if_room(group, ids) end)
+  return joined == true or args.full or 0
 end
 
-local function groups_of(id)
-  local user = find_user(id)
-  return user and user.groups or {}
+local function set_teams(step)
+  if is_outdated('grant', step) then return true end
+  note('grant', step.subject, '')
+  local group, most = step.subject, #step.names + 200
+  local function present(kind) return edges_from(kind, group, most, step.after, step.up_to) end
+  local function remove(team) return revoke(group, team) end
+
+  local reads = present(READS)
+  if each(without(present(REVOKING), step.names), remove) ~= true
+    or each(without(reads, step.names), remove) ~= true or #reads == most then
+    return 0
+  end
+  local has, writes, should_write, differing = set_of(reads), set_of(present(WRITES)), set_of(step.writable), {}
+  for _, team in ipairs(step.names) do
+    if not has[team] or writes[team] ~= should_write[team] then differing[#differing + 1] = team end
+  end
+  return each(differing, function(team) grant_if_room(group, team, should_write[team]) end) == true or 0
 end
 
--- The halves of `set_groups` and `set_teams`. One that is cut short starts over, and finds less to do.
-local function replacing(kind, operation)
-  return function(step)
-    if is_outdated(kind, step) then return true end
-    if kind == 'member' then note(kind, '', step.subject) else note(kind, step.subject, '') end
-    return operation(step.subject, step.names, step.writable) == true or 0
-  end
+local function finish_revokes()
+  local unfinished = page_of_edges(REVOKING, 100)
+  return each(unfinished, function(grant) return revoke(grant[1], grant[2]) end) == true and #unfinished < 100 or 0
 end
 
 local operations = {
-  join = membership(join),
+  join = membership(join_if_room),
   leave = membership(leave),
-  grant = grants(grant),
+  grant = grants(grant_if_room),
   revoke = grants(revoke),
-  leave_others = replacing('member', function(id, groups)
-    return each(without(groups_of(id), groups), function(group) leave(group, {id}) end)
-  end),
-  join_missing = replacing('member', function(id, groups)
-    return each(without(groups, groups_of(id)), function(group) join(group, {id}) end)
-  end),
-  revoke_others = replacing('grant', function(group, teams, writable)
-    local others = without(edges_from(READS, group), teams)
-    for _, team in ipairs(without(edges_from(REVOKING, group), teams)) do table.insert(others, 1, team) end
-    local finished = each(others, function(team) return revoke(group, team) end)
-    return finished == true and each(without(edges_from(WRITES, group), writable), function(team)
-      grant(group, team, false)
-    end)
-  end),
-  grant_missing = replacing('grant', function(group, teams, writable)
-    local missing, writes = set_of(without(teams, edges_from(READS, group))), set_of(writable)
-    for _, team in ipairs(without(writable, edges_from(WRITES, group))) do missing[team] = true end
-    return each(list_of(missing), function(team) grant(group, team, writes[team]) end)
-  end),
+  set_groups = set_groups,
+  set_teams = set_teams,
+  finish = finish_revokes,
 }
 
 return once(function()
+  if args.sync then require_sync() end
   create_tenant()
-  if args.sync then
-    if call('SISMEMBER', SYNC, args.sync) == 0 then
-      refuse('CONFLICT', 'Another sync took over, or Redis lost this one. Run it again if it is still needed.')
-    end
-    call('EXPIRE', SYNC, 3600)
-  end
   local steps, names = 0, 0
   for _, step in ipairs(args.steps) do
     local done = operations[step.op](step)
@@ -130,6 +128,7 @@ return once(function()
     steps = steps + 1
     if spent() then break end
   end
+  local settled = settle()
   announce_access()
-  return {steps, names, removed}
+  return {steps, names, settled, removed, withheld, overtaken, tenant.change}
 end)

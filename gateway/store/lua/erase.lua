@@ -7,6 +7,7 @@ if tenant then
   emit_change('kick', true)
   drop_tenant()
 end
+call('UNLINK', key('sync'))
 for _, name in ipairs(args.keys) do
   if name ~= revocation_key() then call('UNLINK', name) end
 end

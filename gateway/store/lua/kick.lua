@@ -5,7 +5,9 @@
 --include graph
 --include revocations
 --include epochs
+--include sync
 revoke_tokens(args.user)
+if args.erase then note('member', '', args.user) end
 if not tenant then return reply(true) end
 emit_change('kick', true, args.user)
 if not args.erase then return reply(true) end

@@ -3,17 +3,38 @@
 --include indexes
 --include graph
 local LARGE_TENANT = 1000000 -- up to here every team is a bitmap
-local REVOKING_FROM = key('revoking')
+-- How far the work has got that takes several calls. It is kept in Redis, so that anyone can finish it.
+local REVOKING_FROM = key('revoking') -- a REVOKING edge -> the next index to recheck
+local SETTLING = key('settling') -- "<group>\n<indexes>" of users who joined or left -> the last team brought up to date
 local changed_teams, changed_users, shrunk_groups, anyone_changed, removed = {}, {}, {}, false, false
 
 local function is_large()
   return number('users') > LARGE_TENANT
 end
 
-local function position_of(list, item)
-  for i, other in ipairs(list) do
-    if other == item then return i end
+local function without(list, others)
+  local excluded, rest = set_of(others), {}
+  for _, item in ipairs(list) do
+    if not excluded[item] then rest[#rest + 1] = item end
   end
+  return rest
+end
+
+-- Finds the user for each item, but stops once they have so many groups that a recheck would be slow.
+-- Returns them, and how many of the items it took.
+local function take_users(items, find)
+  local users, weight, taken = {}, 0, 0
+  while taken < #items and weight < 1000 do
+    taken = taken + 1
+    local user = find(items[taken])
+    if user then users[#users + 1], weight = user, weight + #user.groups end
+  end
+  return users, taken
+end
+
+-- `team_turnover` lets a verify know that no team came or went while it counted them.
+local function count_teams(change)
+  save({teams = number('teams') + change, team_turnover = number('team_turnover') + 1})
 end
 
 local function count_members(group, change)
@@ -33,44 +54,98 @@ local function recheck(team, users)
   changed_teams[team] = true
 end
 
-local function join(group, ids)
-  local indexes, added = {}, 0
-  for i, id in ipairs(ids) do
-    local user = find_or_create_user(id)
-    indexes[i], changed_users[id] = user.index, true
-    if not position_of(user.groups, group) then
-      table.insert(user.groups, group)
-      save_user(user)
-      added = added + 1
+-- Carries a change of a group's members to its teams. A group can have too many teams for one call.
+-- `joiners` are indexes, `leavers` users.
+local function update_teams(group, joiners, leavers, after)
+  repeat
+    local teams = edges_from(READS, group, 100, after)
+    for _, team in ipairs(teams) do
+      if #joiners > 0 then add_indexes(key('teams', team), joiners, is_large()) end
+      if #leavers > 0 then recheck(team, leavers) end
+      changed_teams[team], after = true, team
+      if budget < -3000 then -- the overdraft lets an ordinary change finish in the call that began it
+        for _, user in ipairs(leavers) do joiners[#joiners + 1] = user.index end
+        return call('HSET', SETTLING, group .. '\n' .. table.concat(joiners, ' '), after)
+      end
     end
+  until #teams < 100
+end
+
+-- Each as {field, group, indexes, after}.
+local function unsettled_changes()
+  local fields, found = call('HGETALL', SETTLING), {}
+  for i = 1, #fields, 2 do
+    local group, listed = string.match(fields[i], '(.+)\n(.*)')
+    local indexes = {}
+    for index in string.gmatch(listed, '%d+') do indexes[#indexes + 1] = tonumber(index) end
+    found[#found + 1] = {field = fields[i], group = group, indexes = indexes, after = fields[i + 1]}
   end
+  return found
+end
+
+-- Goes on with what `update_teams` left, by who is a member now. Returns whether nothing remains.
+local function settle()
+  for _, change in ipairs(unsettled_changes()) do
+    if spent() then break end
+    local joiners, leavers = {}, {}
+    for _, index in ipairs(change.indexes) do
+      local user = user_at(index)
+      if locate_group(user.record, change.group) then table.insert(joiners, index) else table.insert(leavers, user) end
+      if user.id then changed_users[user.id] = true end
+    end
+    removed = removed or #leavers > 0
+    call('HDEL', SETTLING, change.field)
+    update_teams(change.group, joiners, leavers, change.after)
+  end
+  return not exists(SETTLING)
+end
+
+-- `join` and `leave` take ids without repeats, and return how many they have dealt with.
+-- An import comes through here, so it works on whole batches and parses no record.
+local function join(group, ids)
+  local records, strangers = call('HMGET', USERS, unpack(ids)), {}
+  for i, id in ipairs(ids) do
+    if not records[i] then strangers[#strangers + 1] = id end
+  end
+  local next_index, indexes, updates = #strangers > 0 and allot_indexes(strangers), {}, {}
+  for i, id in ipairs(ids) do
+    local record = records[i]
+    if not record then record, next_index = next_index .. '\n', next_index + 1 end
+    indexes[i], changed_users[id] = string.match(record, '^%d+'), true
+    if not locate_group(record, group) then
+      updates[#updates + 1], updates[#updates + 2] = id, record .. group .. '\n'
+    end
+    spend(5 + #record / 100)
+  end
+  call_sliced('HSET', USERS, updates)
   if not has_members(group) then call('UNLINK', key('members', group)) end
   add_indexes(key('members', group), indexes, true)
-  count_members(group, added)
-  for _, team in ipairs(edges_from(READS, group)) do
-    add_indexes(key('teams', team), indexes, is_large())
-    changed_teams[team] = true
-  end
+  count_members(group, #updates / 2)
+  update_teams(group, indexes, {})
+  return #ids
 end
 
 local function leave(group, ids)
-  local leavers, indexes = {}, {}
-  for _, id in ipairs(ids) do
-    local user = find_user(id)
-    local position = user and position_of(user.groups, group)
-    if position then
-      table.remove(user.groups, position)
-      save_user(user)
-      leavers[#leavers + 1], indexes[#indexes + 1], changed_users[id] = user, user.index, true
+  local users, taken = take_users(ids, find_user)
+  local leavers, indexes, updates = {}, {}, {}
+  for _, user in ipairs(users) do
+    local first, last = locate_group(user.record, group)
+    if first then
+      user.record = string.sub(user.record, 1, first) .. string.sub(user.record, last + 1)
+      user.groups = without(user.groups, {group})
+      updates[#updates + 1], updates[#updates + 2] = user.id, user.record
+      leavers[#leavers + 1], indexes[#indexes + 1], changed_users[user.id] = user, user.index, true
     end
   end
-  if #leavers == 0 then return end
+  if #leavers == 0 then return taken end
   removed, shrunk_groups[group] = true, true
+  spend(4 * #leavers)
+  call_sliced('HSET', USERS, updates)
   remove_indexes(key('members', group), indexes)
   count_members(group, -#leavers)
-  for _, kind in ipairs({READS, REVOKING}) do
-    for _, team in ipairs(edges_from(kind, group)) do recheck(team, leavers) end
-  end
+  for _, team in ipairs(edges_from(REVOKING, group)) do recheck(team, leavers) end
+  update_teams(group, {}, leavers)
+  return taken
 end
 
 local function end_revoking(group, team)
@@ -81,16 +156,16 @@ end
 local function grant(group, team, write)
   if not is_granted(team) then
     call('UNLINK', key('teams', team))
-    save({teams = number('teams') + 1})
+    count_teams(1)
   end
   end_revoking(group, team)
-  call('ZADD', GRANTS, 0, edge(READS, group, team), 0, edge(READ_BY, team, group))
+  local is_new = call('ZADD', GRANTS, 0, edge(READS, group, team), 0, edge(READ_BY, team, group)) > 0
   if write then
     call('ZADD', GRANTS, 0, edge(WRITES, group, team))
   elseif call('ZREM', GRANTS, edge(WRITES, group, team)) == 1 then
     removed = true
   end
-  if has_members(group) then merge_indexes(key('teams', team), key('members', group), is_large()) end
+  if is_new and has_members(group) then merge_indexes(key('teams', team), key('members', group), is_large()) end
   spend(20)
   changed_teams[team], anyone_changed = true, true
 end
@@ -111,19 +186,20 @@ local function rebuild(team)
   return true
 end
 
--- Rechecks the next of a group's members. Progress is kept in Redis, for whoever repeats the revoke.
+-- Rechecks the next of a group's members. Returns whether it has been through them all.
 local function recheck_members(group, team)
   local field = edge(REVOKING, group, team)
+  for _, change in ipairs(unsettled_changes()) do -- those who are leaving are no members, but may have the bit
+    if change.group == group then
+      for _, index in ipairs(change.indexes) do recheck(team, {user_at(index)}) end
+    end
+  end
   while has_members(group) do
     local indexes = list_indexes(key('members', group), tonumber(call('HGET', REVOKING_FROM, field)) or 0, 200)
     if #indexes == 0 then break end
-    local users = {}
-    for i, index in ipairs(indexes) do
-      local id = id_at(index)
-      users[i] = id and find_user(id) or {index = index, groups = {}}
-    end
+    local users, taken = take_users(indexes, user_at)
     recheck(team, users)
-    call('HSET', REVOKING_FROM, field, indexes[#indexes] + 1)
+    call('HSET', REVOKING_FROM, field, indexes[taken] + 1)
     if spent() then return false end
   end
   return true
@@ -133,7 +209,7 @@ end
 local function revoke(group, team)
   if call('ZREM', GRANTS, edge(READS, group, team), edge(READ_BY, team, group), edge(WRITES, group, team)) > 0 then
     call('ZADD', GRANTS, 0, edge(REVOKING, group, team))
-    if not is_granted(team) then save({teams = number('teams') - 1}) end
+    if not is_granted(team) then count_teams(-1) end
   elseif not has_edge(REVOKING, group, team) then
     return true
   end

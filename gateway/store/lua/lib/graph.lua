@@ -11,31 +11,49 @@ local function id_at(index)
   return call('HGET', ids_key(index), index % IDS_PER_KEY)
 end
 
--- {id, index, groups}, or nil for a user who was never named.
+-- USERS maps an id to a record: the user's index and then each of their groups, all ending in a newline.
+-- Returns {id, index, groups, record}, or nil for a user who was never named.
 local function find_user(id)
   local record = tenant and call('HGET', USERS, id)
   if not record then return nil end
   local groups = {}
   for group in string.gmatch(record, '\n([^\n]+)') do groups[#groups + 1] = group end
   spend(3 + #groups / 2)
-  return {id = id, index = tonumber(string.match(record, '^%d+')), groups = groups}
+  return {id = id, index = tonumber(string.match(record, '^%d+')), groups = groups, record = record}
 end
 
-local function save_user(user)
-  spend(2)
-  call('HSET', USERS, user.id, user.index .. '\n' .. table.concat(user.groups, '\n'))
+local function locate_group(record, group)
+  return string.find(record, '\n' .. group .. '\n', 1, true)
+end
+
+-- Gives new users consecutive indexes, and returns the first. They only count up, so none goes to a second user.
+local function allot_indexes(ids)
+  tenant.users = call('HINCRBY', TENANT, 'users', #ids)
+  local first, fields = tenant.users - #ids, {}
+  for i, id in ipairs(ids) do
+    local index = first + i - 1
+    fields[#fields + 1], fields[#fields + 2] = index % IDS_PER_KEY, id
+    if i == #ids or (index + 1) % IDS_PER_KEY == 0 then
+      call('HSET', ids_key(index), unpack(fields))
+      fields = {}
+    end
+  end
+  spend(3 + 3 * #ids)
+  return first
 end
 
 local function find_or_create_user(id)
   local user = find_user(id)
   if user then return user end
-  -- Indexes only count up, so none is ever given to a second user.
-  tenant.users = call('HINCRBY', TENANT, 'users', 1)
-  user = {id = id, index = tenant.users - 1, groups = {}}
-  call('HSET', ids_key(user.index), user.index % IDS_PER_KEY, id)
-  spend(4)
-  save_user(user)
-  return user
+  local index = allot_indexes({id})
+  call('HSET', USERS, id, index .. '\n')
+  return {id = id, index = index, groups = {}, record = index .. '\n'}
+end
+
+-- Whoever has the index; `id` says who, where the id table is in doubt. For an erased user, one with no id.
+local function user_at(index, id)
+  local user = find_user(id or id_at(index) or '\n')
+  return user and user.index == index and user or {index = index, groups = {}, record = ''}
 end
 
 -- GRANTS holds edges "<kind>\n<from>\n<to>" in lexical order. The kinds:
@@ -53,19 +71,34 @@ local function has_edge(kind, from, to)
   return call('ZSCORE', GRANTS, edge(kind, from, to)) ~= false
 end
 
-local function edges_from(kind, from, most)
+-- Where the edges lead, in byte order. Optional: at `most` so many, only those `after` one name and `up_to` another.
+local function edges_from(kind, from, most, after, up_to)
   local start = edge(kind, from, '')
-  local found = call('ZRANGE', GRANTS, '[' .. start, '(' .. start .. '\255', 'BYLEX', 'LIMIT', 0, most or -1)
+  local first, last = '(' .. start .. (after or ''), '[' .. start .. (up_to or '\255')
+  local found = call('ZRANGE', GRANTS, first, last, 'BYLEX', 'LIMIT', 0, most or -1)
   for i, member in ipairs(found) do found[i] = string.sub(member, #start + 1) end
+  spend(3 + #found)
+  return found
+end
+
+local function count_edges(kind, from)
+  spend(3)
+  return call('ZLEXCOUNT', GRANTS, '(' .. edge(kind, from, ''), '(' .. edge(kind, from, '\255'))
+end
+
+-- The next edges of a kind, from anywhere, each as {from, to}. Pass the last of one page to get the next.
+local function page_of_edges(kind, most, after)
+  local first = after and edge(kind, after[1], after[2]) or kind
+  local found = call('ZRANGE', GRANTS, '(' .. first, '(' .. kind .. '\11', 'BYLEX', 'LIMIT', 0, most)
+  for i, member in ipairs(found) do found[i] = {string.match(member, '\n(.+)\n(.+)')} end
   spend(3 + #found)
   return found
 end
 
 -- The first team after `team` in byte order that is granted to anyone. Pass '' for the very first.
 local function next_team(team)
-  local after = '(' .. edge(READ_BY, team, '\255')
-  local member = call('ZRANGE', GRANTS, after, '(' .. READ_BY .. '\11', 'BYLEX', 'LIMIT', 0, 1)[1]
-  return member and string.match(member, '\n([^\n]+)')
+  local grant = page_of_edges(READ_BY, 1, {team, '\255'})[1]
+  return grant and grant[1]
 end
 
 -- A team's or group's key counts only while the graph knows it. Otherwise it may be left from an earlier epoch.

@@ -34,7 +34,7 @@ end
 
 local function drop_tenant()
   call('UNLINK', TENANT, USERS, GROUPS, GRANTS, key('log'), key('changes'), key('holders'), key('online-users'),
-    key('versions'), key('revoking'), key('sync'))
+    key('versions'), key('revoking'), key('settling'))
 end
 
 local function create_tenant()

@@ -1,0 +1,151 @@
+"""The commands of `gateway acl` that deal with all of a tenant's access at once."""
+
+import heapq
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+from rich import progress
+from rich.console import Console
+
+from gateway.cli.options import Redis, open_tenant
+from gateway.protocol.errors import BadRequest
+from gateway.sdk.acl.access import Access, Source
+from gateway.sdk.acl.files import CsvFiles
+from gateway.sdk.acl.postgres import PostgresQueries
+from gateway.sdk.acl.transfer import Progress
+
+DRIFT_FOUND = 3
+
+Switch = Annotated[bool, Parameter(negative=())]
+
+
+@Parameter(name="*", group="Source")
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions:
+    members: str | None = None
+    """A CSV file of user,group. With --database, a query for them."""
+    grants: str | None = None
+    """A CSV file of group,team[,write]. With --database, a query for them."""
+    database: str | None = None
+    """A PostgreSQL URL. Keep its password out of the command line with GATEWAY_DATABASE or PGPASSWORD."""
+    encoding: str = "utf-8"
+    """Of files that have no byte order mark."""
+
+    def open(self) -> Source:
+        if self.database:
+            return PostgresQueries(self.database, self.members, self.grants)
+        return CsvFiles(self.members, self.grants, self.encoding)
+
+
+async def import_(tenant: str, /, *, source: SourceOptions | None = None, store: Redis = None) -> None:
+    """Add memberships and grants from CSV files or SQL queries."""
+    if not source or not (source.members or source.grants):
+        raise BadRequest("Give --members, --grants or both.")
+    async with open_tenant(tenant, store) as target:
+        with _progress_bar() as report_progress:
+            imported = await target.import_access(source.open(), progress=report_progress)
+    print(f"Imported {_counts(imported)}.")
+
+
+async def export(tenant: str, /, *, members: str | None = None, grants: str | None = None, store: Redis = None) -> None:
+    """Write memberships and grants to CSV files.
+
+    Args:
+        tenant: The tenant to export.
+        members: The file for user,group.
+        grants: The file for group,team,write.
+    """
+    if not (members or grants):
+        raise BadRequest("Give --members, --grants or both.")
+    async with open_tenant(tenant, store) as target:
+        access = await target.export()
+    CsvFiles(members, grants).write(access)
+    written = Access(access.members if members else {}, access.grants if grants else {})
+    print(f"Exported {_counts(written)}.", file=sys.stderr)  # a file may be standard output
+
+
+async def sync(
+    tenant: str,
+    /,
+    *,
+    source: SourceOptions | None = None,
+    dry_run: Switch = False,
+    allow_empty: Switch = False,
+    show: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 20,
+    store: Redis = None,
+) -> None:
+    """Make a tenant's access equal to two CSV files or two SQL queries.
+
+    Args:
+        tenant: The tenant to change.
+        dry_run: Report the differences, and change nothing.
+        allow_empty: Go ahead even if that removes all memberships or all grants.
+        show: How many differences of each kind a dry run lists.
+    """
+    if not (source and source.members and source.grants):
+        raise BadRequest("A sync needs both --members and --grants, because it removes whatever they do not list.")
+    async with open_tenant(tenant, store) as target:
+        with _progress_bar() as report_progress:
+            report = await target.sync(
+                source.open(), dry_run=dry_run, allow_empty=allow_empty, progress=report_progress
+            )
+
+    if not report.differences:
+        print("The tenant matches the source.")
+    for verb, done, sign, access in (
+        ("remove", "Removed", "-", report.removed),
+        ("add", "Added", "+", report.added),
+        ("change", "Changed", "~", report.changed),
+    ):
+        if access.members or access.grants:
+            print(f"Would {verb}" if dry_run else done, f"{_counts(access)}.")
+            for line in _examples(access, show if dry_run else 0):
+                print(f"  {sign} {line}")
+    if report.overtaken:
+        print(f"Left {report.overtaken:,} of these alone, because they were changed after the sync began.")
+    if report.was_stale:
+        print("Team messages flow again.")
+
+
+async def verify(tenant: str, /, *, repair: Switch = False, store: Redis = None) -> None:
+    """Compare a tenant's bitmaps with its memberships and grants. Exits with 3 if it finds drift.
+
+    Args:
+        tenant: The tenant to check, which may be in use.
+        repair: Also mend what is found.
+    """
+    async with open_tenant(tenant, store) as target:
+        found = await target.verify(repair=repair)
+    for drift in found:
+        print(f"{drift.kind.capitalize()} {drift.name}: {drift.problem}.")
+    if found:
+        print("Repaired." if repair else "Run again with --repair to mend this.")
+        sys.exit(DRIFT_FOUND)
+    print("No drift.")
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Progress]:
+    console = Console(stderr=True)
+    with progress.Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Reading", total=None)
+        yield lambda done, total: bar.update(task, description="Applying", completed=done, total=total)
+
+
+def _counts(access: Access) -> str:
+    counts = {"membership": access.membership_count, "grant": access.grant_count}
+    return " and ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items() if count) or "nothing"
+
+
+def _examples(access: Access, most: int) -> Iterable[str]:
+    members = (f"user {user} in group {group}" for group, users in access.members.items() for user in users)
+    grants = (
+        f"group {group} {'writes to' if write else 'reads'} team {team}"
+        for group, teams in access.grants.items()
+        for team, write in teams.items()
+    )
+    return heapq.nsmallest(most, members) + heapq.nsmallest(most, grants)
