@@ -9,7 +9,7 @@ from gateway.protocol.messages import Message
 from gateway.routing import metrics
 from gateway.routing.roster import Member, Roster
 from gateway.routing.segments import Parts, Segments
-from gateway.routing.sockets import Socket
+from gateway.routing.sockets import Audience, Socket
 from gateway.store.resolver import resolve
 from gateway.store.script import Scope
 
@@ -32,7 +32,7 @@ class Audiences:
         self._holder = holder
         self._roster = roster
         self._capacity = capacity
-        self._cache: OrderedDict[str, set[Socket]] = OrderedDict()
+        self._cache: OrderedDict[str, Audience] = OrderedDict()
 
     def add(self, socket: Socket, member: Member) -> None:
         self.segments.came_or_went(socket, member)
@@ -53,7 +53,7 @@ class Audiences:
         delivery, so one answer is right for all of it.
         """
         if self.stale:
-            self._cache.update((team, set()) for team in teams)
+            self._cache.update((team, Audience()) for team in teams)
             return []
         changed, suspects = self._invalidate(changes) if changes else (set(), ())
         missing = [*teams.difference(self._cache).union(changed)]
@@ -71,7 +71,9 @@ class Audiences:
         diffs = _update_teams(suspects, {team: readers[team] for team in changed})
         self.segments.forget_teams(missing)
         for team, members in readers.items():
-            self._cache[team] = {socket for member in members if team in member.teams for socket in member.sockets}
+            self._cache[team] = Audience(
+                [socket for member in members if team in member.teams for socket in member.sockets]
+            )
         return diffs
 
     def trim(self) -> None:

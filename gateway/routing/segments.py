@@ -8,7 +8,7 @@ from gateway.protocol.events import SegmentChanged
 from gateway.protocol.messages import Message
 from gateway.protocol.segments import Bucket, Flag, Narrowing, Segment
 from gateway.routing.roster import Member, Roster
-from gateway.routing.sockets import Socket
+from gateway.routing.sockets import Audience, Socket
 from gateway.store.resolver import EVERYONE, resolve_segments
 from gateway.store.script import Scope
 
@@ -94,7 +94,7 @@ class Segments:
         if known is None or (narrowed := known.get(narrowing)) is None:
             narrowed = self._filter(audience, narrowing)
             if all(segment.lasting for segment in narrowing.segments):
-                self._narrowed.setdefault(team or EVERYONE, {})[narrowing] = narrowed
+                narrowed = self._narrowed.setdefault(team or EVERYONE, {})[narrowing] = Audience(narrowed)
                 self._narrowed_count += 1
         return [(team, narrowed)]
 

@@ -1,6 +1,6 @@
 """What routing needs from the sockets that it feeds."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Protocol
 
 from gateway.protocol.frames import Close
@@ -8,9 +8,9 @@ from gateway.protocol.tokens import Identity
 
 
 class Socket(Protocol):
-    """Compare one with None, never by its truth: it may be a container that is empty."""
-
     identity: Identity
+    frames: list[bytes]
+    """Queued for it. Only its `Fanout` adds to them."""
 
     def admitted(self, revoked_until: float) -> None:
         """Its `welcome` has been sent. Tokens issued up to that time must not renew it."""
@@ -26,6 +26,32 @@ class Socket(Protocol):
     def send_ahead(self, frames: list[bytes], on_written: Callable[["Socket"], None]) -> None: ...
 
     def release(self) -> None: ...
+
+
+class Audience(set[Socket]):
+    """Sockets that hear many messages. Change it only by `add` and `discard`.
+
+    A broadcast's time goes into waiting for memory, so it walks a plain list of their queues and touches nothing else.
+    """
+
+    __slots__ = ("queues",)
+
+    def __init__(self, sockets: Iterable[Socket] = ()) -> None:
+        super().__init__(sockets)
+        self.queues: list[list[bytes]] | None = None
+
+    def gather_queues(self) -> list[list[bytes]]:
+        self.queues = [socket.frames for socket in self]
+        return self.queues
+
+    def add(self, socket: Socket) -> None:
+        if self.queues is not None and socket not in self:
+            self.queues.append(socket.frames)
+        super().add(socket)
+
+    def discard(self, socket: object) -> None:
+        self.queues = None
+        super().discard(socket)
 
 
 class Fanout(Protocol):

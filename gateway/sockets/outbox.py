@@ -29,42 +29,37 @@ class Stall:
     counted_bytes: int = 0
 
 
-class Outbox(list[bytes], asyncio.Protocol):
-    """It is the list of frames itself, so that a broadcast is one `list.append` per recipient, driven from C."""
-
-    __slots__ = ("stall", "stalled", "transport")
-
-    # Lists compare by content, and sockets by identity.
-    __hash__ = object.__hash__  # type: ignore[assignment]
-    __eq__ = object.__eq__
-    __ne__ = object.__ne__
+class Outbox(asyncio.Protocol):
+    __slots__ = ("frames", "stall", "stalled", "transport")
 
     transport: asyncio.Transport
 
     def __init__(self, stalled: set[Any]) -> None:
+        self.frames: list[bytes] = []
+        """Always the same list, because audiences refer to it."""
         self.stall: Stall | None = None
         self.stalled = stalled
         """The process's outboxes that have a stall."""
 
     def send(self, frame: bytes) -> None:
-        if self or self.stall:
-            self.append(frame)
+        if self.frames or self.stall:
+            self.frames.append(frame)
             self.flush()
         else:
             self.write(frame)
 
     def hold(self) -> None:
-        self._stall().ahead = len(self)
+        self._stall().ahead = len(self.frames)
 
     def send_ahead(self, frames: list[bytes], on_written: Callable[[Self], None] | None = None) -> None:
         """Like `send`, but not held back."""
         if (stall := self.stall) and stall.ahead is not None:
-            self[stall.ahead : stall.ahead] = frames
+            self.frames[stall.ahead : stall.ahead] = frames
             stall.ahead += len(frames)
             stall.on_written = on_written or stall.on_written
             stall.counted_frames = stall.counted_bytes = 0
         else:
-            self.extend(frames)
+            self.frames.extend(frames)
         self.flush()
 
     def release(self) -> None:
@@ -75,9 +70,9 @@ class Outbox(list[bytes], asyncio.Protocol):
     def discard_unsent(self, *, only_held: bool = False) -> None:
         stall = self.stall
         if not only_held:
-            self.clear()
+            self.frames.clear()
         elif stall and stall.ahead is not None:
-            del self[stall.ahead :]
+            del self.frames[stall.ahead :]
         if stall:
             stall.ahead = stall.on_written = None
             stall.counted_frames = stall.counted_bytes = 0
@@ -85,13 +80,13 @@ class Outbox(list[bytes], asyncio.Protocol):
     def flush(self) -> None:
         """Writes what it may in pieces, until the kernel takes no more."""
         while not ((stall := self.stall) and stall.piece):
-            sendable = len(self) if stall is None or stall.ahead is None else stall.ahead
+            sendable = len(self.frames) if stall is None or stall.ahead is None else stall.ahead
             if not sendable:
                 return self._drained()
-            fitting = [*takewhile(PIECE_BYTES.__ge__, accumulate(map(len, islice(self, sendable))))]
+            fitting = [*takewhile(PIECE_BYTES.__ge__, accumulate(map(len, islice(self.frames, sendable))))]
             count = len(fitting) or 1  # a large frame goes alone, and `join` does not copy it
-            piece = b"".join(self[:count])
-            del self[:count]
+            piece = b"".join(self.frames[:count])
+            del self.frames[:count]
             if stall:
                 stall.progressed_at = time.monotonic()
                 stall.counted_frames = stall.counted_bytes = 0
@@ -120,8 +115,8 @@ class Outbox(list[bytes], asyncio.Protocol):
         if buffered < stall.buffered:
             stall.progressed_at = now
         stall.buffered = buffered
-        stall.counted_bytes += sum(map(len, self[stall.counted_frames :]))
-        stall.counted_frames = len(self)
+        stall.counted_bytes += sum(map(len, self.frames[stall.counted_frames :]))
+        stall.counted_frames = len(self.frames)
         return buffered + stall.counted_bytes
 
     def _stall(self) -> Stall:

@@ -6,14 +6,13 @@ There is no timer. When idle a frame leaves at once; under load a round takes lo
 import asyncio
 from collections import deque
 from collections.abc import Collection
-from itertools import repeat
 from typing import Any
 
+from gateway.routing.sockets import Audience
 from gateway.sockets.outbox import PIECE_BYTES, Outbox
 
 _SOCKETS_PER_TURN = 64
 
-_append = list.append
 _join = b"".join
 
 
@@ -63,10 +62,16 @@ class Lane:
         self._round_began: asyncio.Event | None = None
 
     def broadcast(self, sockets: Collection[Any], frame: bytes) -> None:
-        any(map(_append, sockets, repeat(frame)))
-        size = len(frame)
-        self._deliveries += len(sockets)
-        self._bytes += size * len(sockets)
+        # The interpreter turns this append into one instruction, which beats mapping `list.append` from C.
+        if type(sockets) is Audience:
+            for frames in sockets.queues or sockets.gather_queues():
+                frames.append(frame)
+        else:
+            for socket in sockets:
+                socket.frames.append(frame)
+        size, count = len(frame), len(sockets)
+        self._deliveries += count
+        self._bytes += size * count
         if size > self._largest:
             self._largest = size
         # Past this it is cheaper to look at every socket than to note which got something.
@@ -92,17 +97,18 @@ class Lane:
         # So many frames fit in one piece without being measured.
         most = PIECE_BYTES // max(self._largest, self._largest_before, 1)
         for outbox in outboxes:
-            if outbox.stall or len(outbox) > most:
+            frames = outbox.frames
+            if outbox.stall or len(frames) > most:
                 outbox.flush()
-            elif outbox:
-                piece = _join(outbox)
-                outbox.clear()
+            elif frames:
+                piece = _join(frames)
+                frames.clear()
                 outbox.write(piece)
         self.active = bool(self._round or self._deliveries)
         return len(outboxes)
 
     def _begin_round(self) -> None:
-        self._round = [*filter(None, self._everyone if self._all_dirty else self._dirty)]
+        self._round = [outbox for outbox in self._everyone if outbox.frames] if self._all_dirty else [*self._dirty]
         self._dirty, self._all_dirty = set(), False
         self._largest_before = self._largest
         self._deliveries = self._bytes = self._largest = 0
