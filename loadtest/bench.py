@@ -14,7 +14,7 @@ import psutil
 from numpy.typing import NDArray
 
 from loadtest.check import Faults, check
-from loadtest.churn import Churn
+from loadtest.churn import Churn, Outcome
 from loadtest.crowd import Crowd
 from loadtest.machine import Cores
 from loadtest.meter import Meter, Usage, resident_bytes
@@ -123,7 +123,8 @@ class Bench:
             self._drain(owed, linger)
             delivered = crowd.received
             verdict = check(model, drawn, first, *crowd.take())
-        verdict.faults.dropped = crowd.dropped
+        churned = churn.result() if churn else Outcome()
+        verdict.faults.dropped = crowd.dropped + churned.refused
         arrivals = verdict.arrivals - published.start
         latencies = arrivals - verdict.messages / rate
         p50, p99 = np.percentile(latencies, [50, 99]) if len(latencies) else (np.nan, np.nan)
@@ -136,7 +137,7 @@ class Bench:
             p99_ms=float(p99 * 1000),
             growth=backlog_growth(arrivals, latencies, seconds),
             publisher_late_p99_ms=published.lateness_p99 * 1000,
-            slowest_churn_ms=churn.result() * 1000 if churn else 0,
+            slowest_churn_ms=churned.slowest_seconds * 1000,
             faults=verdict.faults,
             usage=usage,
         )

@@ -12,12 +12,18 @@ from time import monotonic
 
 import uvloop
 
-from gateway import Backend
+from gateway import Backend, Unavailable
 from loadtest.model import Client, Model
 from loadtest.servers import Server
 from loadtest.wire import Handshake
 
 SILENT_TEAM = "silent"  # gets no messages, so granting it to checked users brings them only `access` frames
+
+
+@dataclass
+class Outcome:
+    slowest_seconds: float = 0
+    refused: int = 0  # changes and connects
 
 
 @dataclass(frozen=True)
@@ -39,12 +45,11 @@ class Churn:
         rates = workload.changes_per_second, workload.reconnects_per_second
         return cls(server.redis_url, server.port, tenant.name, list(tenant.members), users, handshakes, *rates)
 
-    def run(self, seconds: float, seed: int) -> float:
-        """Returns how long the slowest change or connect took."""
+    def run(self, seconds: float, seed: int) -> Outcome:
         return uvloop.run(self._run(seconds, Random(seed)))
 
-    async def _run(self, seconds: float, random: Random) -> float:
-        slowest = 0.0
+    async def _run(self, seconds: float, random: Random) -> Outcome:
+        outcome = Outcome()
         links: dict[int, asyncio.StreamWriter] = {}
 
         async def change(number: int) -> None:
@@ -65,10 +70,12 @@ class Churn:
             links[user] = writer
 
         async def timed(action: Callable[[int], Awaitable[None]], number: int, due: float) -> None:
-            nonlocal slowest
             await asyncio.sleep(due - monotonic())
-            await action(number)
-            slowest = max(slowest, monotonic() - due)
+            try:
+                await action(number)
+            except (asyncio.IncompleteReadError, ConnectionError, Unavailable):
+                outcome.refused += 1
+            outcome.slowest_seconds = max(outcome.slowest_seconds, monotonic() - due)
 
         pairs = [
             (random.choice(self.groups), random.choice(self.users))
@@ -81,4 +88,4 @@ class Churn:
                     tasks.create_task(timed(action, number, start + number / rate))
         for writer in links.values():
             writer.close()
-        return slowest
+        return outcome

@@ -54,7 +54,7 @@ def compare(
     seed
         Seeds the tenants and the messages.
     out
-        The directory for results.json and latency.png.
+        The directory for results.json and the plots.
     """
     servers = chosen("server", servers, list(SERVERS))
     plans = {name: WORKLOADS[name] for name in chosen("workload", workloads, list(WORKLOADS))}
@@ -70,7 +70,8 @@ def compare(
     if not results:
         raise SetupError("None of these servers can run these workloads.")
     report.show(results)
-    plot(results, out / "latency.png")
+    for name in {result.workload for result in results}:
+        plot([result for result in results if result.workload == name], out / f"latency-{name}.png")
     return int(any(map(_misdelivered, results)))
 
 

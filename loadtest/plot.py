@@ -15,18 +15,19 @@ from loadtest.servers import SERVERS
 
 
 def plot(results: Sequence[Round], path: Path) -> None:
-    workloads = list(dict.fromkeys(result.workload for result in results))
-    figure = Figure(figsize=(8, 4.5 * len(workloads)), layout="constrained")
-    panels = dict(zip(workloads, figure.subplots(len(workloads), squeeze=False)[:, 0], strict=True))
-    for (workload, server), rounds in by_contest(results).items():
-        _draw(panels[workload], server, rounds)
-    for workload, axes in panels.items():
-        axes.set(xscale="log", yscale="log", xlabel="deliveries offered per second", ylabel="p99 latency, ms")
-        axes.set_title(f"The {workload} workload on one core (x: rate not sustained)")
-        axes.xaxis.set_major_formatter(EngFormatter())
-        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-        axes.grid(alpha=0.3)
-        axes.legend()
+    """Takes the rounds of one workload."""
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    axes = figure.subplots()
+    for (_, server), rounds in by_contest(results).items():
+        _draw(axes, server, rounds)
+    for budget_ms in results[0].budgets_ms:
+        axes.axhline(budget_ms, color="grey", linestyle=":", linewidth=1)
+    axes.set(xscale="log", yscale="log", xlabel="deliveries offered per second", ylabel="p99 latency, ms")
+    axes.set_title(f"The {results[0].workload} workload on one core (x: rate not sustained)")
+    axes.xaxis.set_major_formatter(EngFormatter())
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axes.grid(alpha=0.3)
+    axes.legend()
     figure.savefig(path, dpi=120)
 
 
@@ -42,5 +43,3 @@ def _draw(axes: Axes, server: str, rounds: Sequence[Round]) -> None:
     loads = [median(step.deliveries_per_second for step in steps) for steps in repeats]
     latencies = [median(step.p99_ms for step in steps) for steps in repeats]
     axes.plot(loads, latencies, "o-", markersize=4, color=colour, label=server)
-    for budget_ms in rounds[0].budgets_ms:
-        axes.axhline(budget_ms, color="grey", linestyle=":", linewidth=1)

@@ -10,7 +10,6 @@ from itertools import groupby
 from urllib.parse import urlsplit
 
 import numpy as np
-import orjson
 from anyio.from_thread import start_blocking_portal
 
 from gateway import Backend
@@ -92,11 +91,10 @@ def _pipeline(port: int | None, requests: list[bytes], reply_mark: bytes) -> Ite
 @contextmanager
 def durable_feed(redis_url: str, batch: Batch) -> Iterator[Send]:
     """The SDK's `publish_many`, with all that is due."""
-    messages = [(target.tenant, orjson.loads(body)) for target, body in batch]
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(Backend(redis_url)) as backend:
 
         def send(start: int, stop: int) -> None:
-            for tenant, run in groupby(messages[start:stop], key=lambda pair: pair[0]):
-                portal.call(backend.tenant(tenant).publish_many, [message for _, message in run])
+            for tenant, run in groupby(batch[start:stop], key=lambda pair: pair[0].tenant):
+                portal.call(backend.tenant(tenant).publish_many, [body for _, body in run])
 
         yield send

@@ -50,6 +50,11 @@ class Runner:
         while self._next_rate(result, previous):
             with Bench.open(SERVERS[server](self.model, self.redis_url), self.cores, self.helpers) as bench:
                 result.connected = result.connected or bench.connected
+                # Once through the targets fills caches and starts compilers.
+                warm_up = bench.step(min(len(self.model.targets), self._guess(server, 1000) / 2), seconds=1)
+                if warm_up.faults:
+                    result.steps.append(warm_up)
+                    break
                 while rate := self._next_rate(result, previous):
                     if self._step(bench, rate, result).faults:
                         break  # what went astray must not turn up in the next step, so start afresh

@@ -75,8 +75,8 @@ class Server(ABC):
 
 
 class Gateway(Server):
-    guessed_deliveries: ClassVar = {1000: 2.4e6, 100: 1.9e5, 25: 8e4}
-    guessed_messages = 1e5
+    guessed_deliveries: ClassVar = {1000: 2.4e6, 100: 1.7e5, 25: 9e4}
+    guessed_messages = 6e4
 
     def __init__(self, model: Model, redis_url: str) -> None:
         super().__init__(model, redis_url)

@@ -62,7 +62,7 @@ def test_a_tiny_comparison_reports_full_delivery(tmp_path):
     for row in faults:
         assert row["delivered"] == 10 * sum(len(target.sockets) for target in Model(TINY).targets)
         assert not any(row[fault] for fault in vars(Faults()))
-    assert (tmp_path / "latency.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "latency-tiny.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_segments_command_reports_sizes(tmp_path):
