@@ -10,6 +10,8 @@ app = App(name="loadtest", help="Load tests and benchmarks of Bitmap Gateway.", 
 app.command("loadtest.compare:compare")
 app.command("loadtest.routing:routing")
 app.command("loadtest.segments:segments")
+app.command("loadtest.access:access")
+app.command("loadtest.large:large")
 app.command("loadtest.chaos.command:chaos")
 
 if __name__ == "__main__":

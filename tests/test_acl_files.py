@@ -67,6 +67,13 @@ def test_the_ways_to_say_write(read, header):
     assert read(grants=header + rows).grants == {"g": dict.fromkeys("abcdef", True) | dict.fromkeys("stuv", False)}
 
 
+@pytest.mark.parametrize("other", ["ÉQUIPE", "e\u0301quipe", "é\uff51uipe", "équipe."])
+def test_ids_that_look_alike_stay_apart_and_are_mentioned(read, caplog, other):
+    assert read(MEMBERS).members == EXPECTED and not caplog.text
+    assert read(MEMBERS, f"group,team\n{other},eng\n").grants == {other: {"eng": False}}
+    assert "look alike, but are two groups" in caplog.text
+
+
 def test_an_ignored_column_is_mentioned(read, caplog):
     assert read(grants="group,team,wirte\ng,t,true\n").grants == {"g": {"t": False}}
     assert "ignoring the columns ['wirte']" in caplog.text
@@ -93,6 +100,7 @@ def test_an_ignored_column_is_mentioned(read, caplog):
         ("a,b;g\n", "line 1: Both ',' and ';' could be the separator"),
         ("ada,g\nuser,group\nzoe,g\n", "line 1: This could be data, but the header is on line 2"),
         ("ada,g\n" * 30 + "user,group\n", "line 31: Expected a header .* at the top"),
+        ("\n", "is empty, as a failed export leaves it"),
         (b"PK\x03\x04\x14\x00\x06\x00", "is not text"),
     ],
 )

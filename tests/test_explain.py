@@ -50,5 +50,8 @@ async def test_a_damaged_bitmap_is_named_as_the_cause(shared_redis, acme, compan
 
 
 async def test_the_command_prints_the_reason(shared_redis, acme, company):
-    result = run_gateway("acl", "explain", acme.name, "bob", "eng", "--redis", shared_redis.url)
-    assert result.stdout == "bob can read eng through developers, but not write to it.\n"
+    await acme.join("developers", ["zoë"])
+    result = run_gateway(
+        "acl", "explain", acme.name, "zoë", "eng", "--redis", shared_redis.url, PYTHONIOENCODING="ascii"
+    )
+    assert result.stdout == "zo\\xeb can read eng through developers, but not write to it.\n"

@@ -1,5 +1,6 @@
 """The `gateway` command: argument parsing and printing."""
 
+import io
 import sys
 from importlib.metadata import version
 
@@ -30,6 +31,8 @@ app.command("gateway.cli.activity:stats", help="Show actives, retention, churn a
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # an id can hold what the terminal's encoding cannot
     try:
         app()
     except GatewayError as error:

@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import reprlib
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -39,7 +40,11 @@ class CsvFiles:
 
     def read(self) -> Access:
         # With the cache, a user in many groups is checked once and kept once.
-        return read_tables(self._table(self.members, MEMBERS), self._table(self.grants, GRANTS), cache(read_cell))
+        access = read_tables(self._table(self.members, MEMBERS), self._table(self.grants, GRANTS), cache(read_cell))
+        _mention_lookalikes("users", set[str]().union(*access.members.values()))
+        _mention_lookalikes("groups", access.members.keys() | access.grants.keys())
+        _mention_lookalikes("teams", set[str]().union(*access.grants.values()))
+        return access
 
     def write(self, access: Access) -> None:
         """As UTF-8, sorted by group. No cell is a formula to a spreadsheet, and `read` gives the same ids back."""
@@ -78,6 +83,8 @@ class _File:
             ) from None
         if "\0" in text:
             raise BadRequest(f"{path} is not text. Save it as CSV UTF-8, or for UTF-16 use --encoding utf-16le.")
+        if not text.strip():
+            raise BadRequest(f"{path} is empty, as a failed export leaves it. A file without rows needs its header.")
         self._text = io.StringIO(text, newline="")
 
     def rows(self) -> Iterator[tuple[int, Sequence[str]]]:
@@ -146,6 +153,17 @@ class _File:
 
     def _error(self, line: int, problem: str) -> BadRequest:
         return BadRequest(f"{self._path}, line {line}: {problem}")
+
+
+def _mention_lookalikes(kind: str, ids: set[str]) -> None:
+    """They may well be meant, but more often one of them is mistyped."""
+    seen: dict[str, str] = {}
+    for id in ids:
+        if (plain := unicodedata.normalize("NFKC", id).casefold().rstrip(".")) == id:
+            continue
+        if (other := plain if plain in ids else seen.setdefault(plain, id)) != id:
+            _log.warning("%a and %a look alike, but are two %s: ids are compared exactly.", *sorted([id, other]), kind)
+            return
 
 
 def _write(path: Path, columns: Columns, rows: Iterable[Sequence[str]]) -> None:

@@ -1,0 +1,152 @@
+"""The `large` command."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+from time import perf_counter
+from uuid import UUID
+
+import uvloop
+from cyclopts.types import PositiveInt
+from pyroaring import BitMap
+
+from gateway import Access, Backend, CsvFiles
+from gateway.sdk.tenant import Tenant
+from gateway.store.resolver import resolve, team_size
+from loadtest import model
+from loadtest.costs import costs, percentiles, watched_redis
+from loadtest.local_redis import RedisServer
+from loadtest.machine import SetupError
+from loadtest.options import OUT
+from loadtest.report import Row, print_table, write_json
+from loadtest.resolver import resolver
+
+COMPANY = "company"
+TEAMS_TIMED = 2000
+TEAMS_OF_ONLINE_USERS = 300
+CROWDED_TEAM_GROUPS = 200  # too many to build the team anew, so that a revoke goes through the company user by user
+
+
+def large(*, users: PositiveInt = 2_000_000, teams: PositiveInt = 20_000, seed: int = 1, out: Path = OUT) -> None:
+    """Measures a tenant of millions: its memory, the time to resolve a team, and Redis's longest commands.
+
+    Parameters
+    ----------
+    users
+        With UUID ids, all in one company-wide group.
+    teams
+        Each is granted to a group of its own, of 20 to 40 users.
+    seed
+        Seeds the ids and the groups.
+    out
+        The directory for large.json.
+    """
+    if users < 100:
+        raise SetupError("--users must be at least 100.")
+    out.mkdir(parents=True, exist_ok=True)
+    access = _generate(users, teams, Random(seed))
+    with TemporaryDirectory() as folder, watched_redis() as redis:
+        files = CsvFiles(f"{folder}/members.csv", f"{folder}/grants.csv")
+        files.write(access)
+        tables = uvloop.run(_measure(redis, access, files))
+    for title, rows in tables.items():
+        print_table(title.capitalize(), rows)
+    write_json(out / "large.json", options={"users": users, "teams": teams, "seed": seed}, **tables)
+
+
+def _generate(users: int, teams: int, random: Random) -> Access:
+    ids = [str(UUID(int=random.getrandbits(128), version=4)) for _ in range(users)]
+    access = Access({COMPANY: set(ids)}, {COMPANY: {COMPANY: False}})
+    for number in range(teams):
+        access.members[f"group-{number}"] = set(random.sample(ids, random.randint(20, 40)))
+        access.grants[f"group-{number}"] = {f"team-{number}": True}
+    return access
+
+
+async def _measure(redis: RedisServer, access: Access, files: CsvFiles) -> dict[str, list[Row]]:
+    groups = [group for group in access.members if group != COMPANY]
+    teams = [team for group in groups for team in access.grants[group]]
+    everyone, steps = access.members[COMPANY], list[Row]()
+    async with Backend(redis.url) as backend:
+        tenant = backend.tenant("large")
+
+        async def expect(team: str, readers: int) -> None:
+            if (found := await team_size(tenant.scope, team)) != readers:
+                raise SetupError(f"{team} has {found} readers instead of {readers}.")
+
+        with costs(redis, "import", steps):
+            await tenant.import_access(files)
+        memory = await _memory(redis, tenant, teams)
+        routing = await _routing(redis, tenant, access, groups)
+
+        for team, others in ("ordinary", groups[:1]), ("crowded", groups[:CROWDED_TEAM_GROUPS]):
+            await tenant.apply({"op": "grant", "group": group, "teams": [team]} for group in others)
+            with costs(redis, f"grant the company a team of {len(others)} other groups", steps):
+                await tenant.grant(COMPANY, [team])
+            await expect(team, len(everyone))
+            with costs(redis, "revoke it", steps):
+                await tenant.revoke(COMPANY, [team])
+            await expect(team, len(set[str]().union(*(access.members[group] for group in others))))
+            await tenant.apply({"op": "revoke", "group": group, "teams": [team]} for group in others)
+
+        admins = [*everyone][:40]
+        await tenant.join("admins", admins[:20])
+        with costs(redis, "set_teams of a group to every team", steps):
+            await tenant.set_teams("admins", teams)
+        with costs(redis, "20 users join that group, and leave it", steps):
+            await tenant.join("admins", admins[20:])
+            await tenant.leave("admins", admins[20:])
+        await tenant.leave(COMPANY, [*everyone][::20])
+        with costs(redis, "sync that drops that group, and adds 5% of the users", steps):
+            await tenant.sync(files)
+        with costs(redis, "unchanged sync", steps):
+            differences = (await tenant.sync(files)).differences
+        with costs(redis, "verify", steps):
+            drift = await tenant.verify()
+        if differences or drift:
+            raise SetupError(f"After a sync, {differences} differences remain, and this drift: {drift[:5]}")
+        with costs(redis, "erase a user", steps):
+            await tenant.erase_user(admins[0])
+        with costs(redis, "erase the tenant", steps):
+            await tenant.erase()
+        if redis.client.dbsize() != 1:
+            raise SetupError(f"Erasing left {redis.client.dbsize()} keys.")
+    return {"memory": memory, "routing": routing, "operations": steps}
+
+
+async def _memory(redis: RedisServer, tenant: Tenant, teams: Sequence[str]) -> list[Row]:
+    info, teams = redis.client.info("memory"), [*teams, COMPANY]
+    pipeline = redis.client.pipeline(transaction=False)
+    for team in teams:
+        pipeline.memory_usage(f"{tenant.scope.store.keys.of('teams', tenant.name)}:{team}", samples=0)
+    roaring = [*map(BitMap, await resolve(tenant.scope, teams))]
+    for bitmap in roaring:
+        bitmap.run_optimize()
+    sizes = {
+        "all of Redis, used_memory": info["used_memory"],
+        "all of Redis, resident": info["used_memory_rss"],
+        "the teams' keys, MEMORY USAGE": sum(pipeline.execute()),
+        "the teams as dense bitmaps, computed": sum(bitmap.max() // 8 + 1 for bitmap in roaring),
+        "the teams in pyroaring, serialised": sum(len(bitmap.serialize()) for bitmap in roaring),
+    }
+    return [{"what": what, "MB": size / 1e6} for what, size in sizes.items()]
+
+
+async def _routing(redis: RedisServer, tenant: Tenant, access: Access, groups: list[str]) -> list[Row]:
+    """From a team's name to its sockets, as a node without a cache does it."""
+    online = set[str]().union(*(access.members[group] for group in groups[:TEAMS_OF_ONLINE_USERS]))
+    timed = {"ordinary": (groups[:TEAMS_OF_ONLINE_USERS] * TEAMS_TIMED)[:TEAMS_TIMED], "company-wide": [COMPANY] * 20}
+    teams = {group: next(iter(access.grants[group])) for some in timed.values() for group in some}
+    rows: list[Row] = []
+    async with resolver(0, model.Tenant(tenant.name, {}, {}, [*online], [], {}), [*teams.values()], redis.url) as route:
+        for kind, some in timed.items():
+            times = []
+            for group in some:
+                start = perf_counter()
+                [sockets] = await route([teams[group]])
+                times.append(perf_counter() - start)
+                if {socket.identity.user for socket in sockets} != online & access.members[group]:
+                    raise SetupError(f"{teams[group]} was resolved wrongly.")
+            rows.append({"uncached team": kind, "users online": len(online), **percentiles(times)})
+    return rows
