@@ -108,6 +108,13 @@ async def test_a_replay_obeys_the_segments_of_today(acme, company, node, connect
     assert await (await connect(node, acme, "cy", cursor)).data(acme) == ["news"]
 
 
+async def test_offline_recipients_are_narrowed_too(acme, company):
+    await acme.track(["ada", "bob"])
+    fields = {"teams": ["eng"], "users": ["dee", "stranger"]}
+    assert await acme.recipients(**fields, only=["active:7d"], unless=["flag:muted"]) == ([], ["ada"])
+    assert await acme.recipients(**fields, unless=["active:7d"]) == ([], ["cy", "dee", "stranger"])
+
+
 async def test_a_place_counts_until_it_moves_or_expires(acme, company, node, connect):
     ada = await connect(node, acme, "ada")
 

@@ -67,9 +67,7 @@ class Activity:
 
     async def _readers(self, team: str, size: int) -> bitarray:
         [indexes] = await resolver.resolve(self.scope, [team])
-        readers = bitarray(max(8 * size, max(indexes, default=0) + 1), "big")
-        readers[indexes] = 1
-        return readers
+        return resolver.to_bitmap(indexes, 8 * size)
 
     async def _busiest(self, days: range, team: str | None, top: int) -> list[TeamFigures]:
         if not top:

@@ -1,6 +1,6 @@
 """A message's recipients over all nodes, by name."""
 
-from collections.abc import Callable
+from itertools import chain
 
 from gateway.protocol.messages import Message
 from gateway.protocol.segments import Narrowing
@@ -12,29 +12,29 @@ async def split_by_presence(scope: Scope, message: Message) -> tuple[list[str], 
     """Those who are online, and those who are not."""
     teams = [resolver.EVERYONE] if message.all else message.teams
     readers = set[int]().union(*await resolver.resolve(scope, teams))
-    passes = await _test_of(scope, message.narrowing)
+    named = dict(zip(message.users, await resolver.profiles(scope, message.users), strict=True))
+    readers.update(profile.user_index for profile in named.values() if profile.user_index is not None)
     if message.narrowing:
-        readers = set(filter(passes, readers))
-    present = readers & set[int]().union(*await resolver.resolve(scope, teams, online=True))
+        readers = await _narrow(scope, readers, message.narrowing)
+    present = readers.intersection(
+        chain(
+            *await resolver.resolve(scope, teams, online=True),
+            (profile.user_index for profile in named.values() if profile.online),
+        )
+    )
     found = {
         True: await resolver.names(scope, sorted(present)),
         False: await resolver.names(scope, sorted(readers - present)),
     }
-    named = [*set(message.users).difference(*found.values())]
-    for user, profile in zip(named, await resolver.profiles(scope, named), strict=True):
-        if passes(profile.user_index):
-            found[profile.online].append(user)
+    if not (message.narrowing and message.narrowing.only):  # a user who was never named before is in no segment
+        found[False] += (user for user, profile in named.items() if profile.user_index is None)
     excluded = set(message.exclude)
     online, offline = ([user for user in found[state] if user not in excluded] for state in (True, False))
     return online, offline
 
 
-async def _test_of(scope: Scope, narrowing: Narrowing | None) -> Callable[[int | None], bool]:
-    """Whether the user at an index passes. One who has no index is in no segment."""
-    if narrowing is None:
-        return lambda _: True
-    only = await resolver.resolve_segments(scope, dict.fromkeys(narrowing.only))
-    barred = set[int]().union(*await resolver.resolve_segments(scope, dict.fromkeys(narrowing.unless)))
-    if only:
-        return (set.intersection(*only) - barred).__contains__
-    return lambda index: index not in barred
+async def _narrow(scope: Scope, indexes: set[int], narrowing: Narrowing) -> set[int]:
+    asked = dict.fromkeys(narrowing.segments)
+    members = dict(zip(asked, await resolver.resolve_segments(scope, asked, within=indexes), strict=True))
+    only, unless = ([members[segment] for segment in side] for side in (narrowing.only, narrowing.unless))
+    return indexes.intersection(*only).difference(*unless)

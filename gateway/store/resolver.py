@@ -1,7 +1,7 @@
 """From teams to user indexes, and between indexes and ids."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -42,17 +42,26 @@ async def resolve(scope: Scope, teams: Sequence[str], *, online: bool = False) -
     return resolved
 
 
-async def resolve_segments(scope: Scope, asked: Mapping[Segment, list[int] | None]) -> list[set[int]]:
-    """The indexes in each segment, among up to 1,000 given for it. Else a holder's scope gives its own users."""
+async def resolve_segments(
+    scope: Scope, asked: Mapping[Segment, list[int] | None], within: Collection[int] | None = None
+) -> list[set[int]]:
+    """The indexes in each segment: of up to 1,000 given for it, else of those `within`, or of a holder's own users."""
+    mask = () if within is None else (to_bitmap(within).tobytes(),)
     queries = [msgspec.to_builtins(segment) | ({"among": among} if among else {}) for segment, among in asked.items()]
     resolved: list[set[int]] = [set() for _ in queries]
     done = resume = 0
     while rest := queries[done : done + _SEGMENTS_PER_CALL]:
-        resume, *replies = await scope.run(_RESOLVE_SEGMENTS, {"segments": rest, "resume": resume})
+        resume, *replies = await scope.run(_RESOLVE_SEGMENTS, {"segments": rest, "resume": resume}, *mask)
         for position, reply in enumerate(replies, done):
             resolved[position].update(decode_indexes(reply))
         done += len(replies) - bool(resume)
     return resolved
+
+
+def to_bitmap(indexes: Collection[int], least_bits: int = 0) -> bitarray:
+    bitmap = bitarray(max(least_bits, max(indexes, default=0) + 1), "big")
+    bitmap[[*indexes]] = 1
+    return bitmap
 
 
 def decode_indexes(reply: list[Any]) -> list[int]:

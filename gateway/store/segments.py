@@ -8,7 +8,12 @@ import msgspec
 from gateway.store.script import Scope, Script
 from gateway.store.slices import USERS_PER_CALL, for_users, scan
 
-_Position = tuple[float, float, float]
+
+class Place(msgspec.Struct):
+    longitude: float
+    latitude: float
+    expires: float
+    """In seconds since 1970."""
 
 
 class FlagPage(msgspec.Struct, omit_defaults=True):
@@ -27,15 +32,9 @@ _UNASSIGN = Script("assign", list[str])
 _MEMBERSHIPS = Script("memberships", list[str])
 _DROP = Script("drop_segment", bool)
 _CATALOGUE = Script[list[Any]]("catalogue")
-_SET_PLACE = Script("place", bool, grows=True)
-_PLACE = Script[_Position | bool]("place", _Position | bool)  # type: ignore[arg-type]
-
-
-class Place(msgspec.Struct):
-    longitude: float
-    latitude: float
-    expires: float
-    """In seconds since 1970."""
+_SET_PLACE = Script("move", bool, grows=True)
+_CLEAR_PLACE = Script("move", bool)
+_PLACE = Script[Place | None]("place", Place | None)  # type: ignore[arg-type]
 
 
 async def change_flag(scope: Scope, flag: str, users: list[str], on: bool) -> None:
@@ -80,13 +79,12 @@ async def count_buckets(scope: Scope, only: str | None = None) -> dict[str, dict
 
 
 async def set_place(scope: Scope, user: str, longitude: float, latitude: float, ms: int) -> None:
-    await scope.run(_SET_PLACE, {"op": "set", "user": user, "longitude": longitude, "latitude": latitude, "ms": ms})
+    await scope.run(_SET_PLACE, {"user": user, "longitude": longitude, "latitude": latitude, "ms": ms})
 
 
 async def clear_place(scope: Scope, user: str) -> None:
-    await scope.run(_PLACE, {"op": "clear", "user": user})
+    await scope.run(_CLEAR_PLACE, {"user": user})
 
 
 async def place(scope: Scope, user: str) -> Place | None:
-    found = await scope.run(_PLACE, {"op": "get", "user": user})
-    return None if isinstance(found, bool) else Place(*found)
+    return await scope.run(_PLACE, {"user": user})

@@ -1,5 +1,5 @@
 -- Finds the users in args.segments, as far as its budget allows. Each is a `Segment`; a lasting one may have `among`,
--- the only indexes to look at. Otherwise args.holder, if given, limits the answer to its users.
+-- the only indexes to look at. Otherwise the answer is limited to the bitmap ARGV[2] or the users of args.holder.
 -- args.resume  how far the last call got with the first of them
 -- Returns {where to resume the last segment or 0, then per segment what `intersect` gives}.
 --include holder
@@ -8,8 +8,12 @@
 --include buckets
 --include places
 --include days
-local held = args.holder and require_holder()
-local SPARE = key('scratch', 'spare')
+local SPARE, MASK = key('scratch', 'spare'), key('scratch', 'mask')
+local within = args.holder and require_holder()
+if ARGV[2] then
+  within = MASK
+  call('SET', MASK, ARGV[2])
+end
 
 local function combine(operation, target, ...)
   spend(5 + call('BITOP', operation, target, ...) / 250)
@@ -21,7 +25,7 @@ local kinds = {}
 function kinds.flag(segment)
   local name = flag_key(segment.name)
   if segment.among then return {where(segment.among, read_indexes(name, segment.among), 1)} end
-  return intersect(name, held)
+  return intersect(name, within)
 end
 
 function kinds.bucket(segment)
@@ -37,17 +41,17 @@ function kinds.bucket(segment)
     combine('AND', SPARE, SCRATCH, name)
     combine('XOR', SCRATCH, SCRATCH, SPARE)
   end
-  return intersect(SCRATCH, held)
+  return intersect(SCRATCH, within)
 end
 
 function kinds.active(segment, from)
-  if held then return intersect(held) end -- whoever has a socket is active today
+  if args.holder then return intersect(within) end -- whoever has a socket is active today
   combine('OR', SCRATCH, key('online-users'))
   for age = from, segment.days - 1 do
     combine('OR', SCRATCH, SCRATCH, day_key('active', today - age))
-    if spent() and age + 1 < segment.days then return intersect(SCRATCH), age + 1 end
+    if spent() and age + 1 < segment.days then return intersect(SCRATCH, within), age + 1 end
   end
-  return intersect(SCRATCH)
+  return intersect(SCRATCH, within)
 end
 
 function kinds.near(segment, from)
@@ -57,7 +61,8 @@ function kinds.near(segment, from)
     local hits = call('GEOSEARCH', places, 'FROMLONLAT', segment.longitude, segment.latitude,
       'BYRADIUS', segment.meters, 'm')
     spend(20 + #hits + call('ZCARD', places) / 8)
-    for _, index in ipairs(held and where(hits, read_indexes(held, hits), 1) or hits) do found[#found + 1] = index end
+    if within and #hits > 0 then hits = where(hits, read_indexes(within, hits), 1) end
+    for _, index in ipairs(hits) do found[#found + 1] = index end
     if spent() and run < last then return {found}, run + 1 end
   end
   return {found}
@@ -70,5 +75,5 @@ for i, segment in ipairs(args.segments) do
   resolved[1], resolved[i + 1] = resume or 0, found
   if spent() then break end
 end
-call('DEL', SCRATCH, SPARE)
+call('DEL', SCRATCH, SPARE, MASK)
 return resolved
