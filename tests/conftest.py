@@ -11,6 +11,7 @@ from tests.support.gateway_process import Gateway
 from tests.support.javascript import install_node_project
 from tests.support.peer import Peer, make_token
 from tests.support.redis_server import RedisServer
+from tests.support.rig import Rig
 from tests.support.topologies import restricted
 
 pytest_plugins = ["tests.support.options"]
@@ -72,6 +73,30 @@ def node_project(tmp_path_factory):
 def own_redis():
     with RedisServer() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def shared_rig():
+    with Rig() as rig:
+        yield rig
+
+
+@pytest.fixture
+async def rig(shared_rig):
+    yield shared_rig
+    await shared_rig.repair()
+
+
+@pytest.fixture
+async def firm(rig):
+    """A tenant in the rig's Redis, in which ada and bob read eng, and cy reads ops."""
+    async with Backend(rig.redis.url) as backend:
+        tenant = backend.tenant(f"acme-{uuid.uuid4().hex[:8]}")
+        await tenant.join("developers", ["ada", "bob"])
+        await tenant.join("admins", ["cy"])
+        await tenant.grant("developers", ["eng"], write=True)
+        await tenant.grant("admins", ["ops"])
+        yield tenant
 
 
 @pytest.fixture

@@ -50,6 +50,9 @@ class Subscriber(Link):
         for sink, _ in self._channels.values():
             sink.fail(self.lost)
 
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.close(f"{exc or 'Redis closed it'} (if Redis is up, see its client-output-buffer-limit for pubsub)")
+
     def _request(self, *commands: tuple[Argument, ...]) -> asyncio.Future[object]:
         for command in commands:
             self._write(command)

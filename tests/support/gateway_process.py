@@ -75,6 +75,12 @@ class Gateway:
             base_url=self.api_url, headers=headers, timeout=PATIENCE, trust_env=False, verify=False
         )
 
+    def metric(self, sample):
+        """The value of a line of /metrics, named with its labels, or 0 if there is none yet."""
+        with urllib.request.urlopen(f"{self.api_url}/metrics", timeout=PATIENCE) as response:
+            found = re.search(rf"^{re.escape(sample)} (.+)$", response.read().decode(), re.MULTILINE)
+        return float(found[1]) if found else 0
+
     def is_ready(self):
         return self.status("/readyz") == 200
 

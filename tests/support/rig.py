@@ -1,0 +1,79 @@
+"""A Redis and two nodes that tests may break, and that are put back in order after each."""
+
+import asyncio
+import json
+import uuid
+from contextlib import ExitStack, suppress
+
+from gateway import Unavailable
+from tests.support.gateway_process import Gateway
+from tests.support.redis_server import RedisServer
+from tests.support.relay import Relay
+from tests.support.waiting import PATIENCE, eventually
+
+LINK_TIMEOUT = 1
+
+
+class Rig(ExitStack):
+    """`node` reaches Redis through `relay`, and `other_node` directly."""
+
+    def __init__(self):
+        super().__init__()
+        self.redis = self.enter_context(RedisServer())
+        self.relay = self.enter_context(Relay(self.redis.port))
+        options = ["--redis-timeout", LINK_TIMEOUT, "--lease-seconds", 3]
+        self.node = self.enter_context(Gateway(self.relay.url, *options))
+        self.other_node = self.enter_context(Gateway(self.redis.url, *options))
+
+    def publish_raw(self, tenant, data, **targets):
+        self.redis.client.spublish(f"messages:{{{tenant.name}}}", json.dumps({**targets, "data": data}))
+
+    async def cut_off(self):
+        self.relay.refusing = True
+        self.relay.cut()
+        await eventually(lambda: not self.node.is_ready())
+
+    async def repair(self):
+        self.relay.heal()
+        self.redis.forget_snapshot()
+        if self.redis.process.poll() is not None:
+            self.redis.start()
+        self.redis.client.config_set("maxmemory", 0, "maxmemory-policy", "noeviction")
+        self.redis.client.config_set("client-output-buffer-limit", "pubsub 32mb 8mb 60")
+        await eventually(lambda: self.node.is_ready() and self.other_node.is_ready())
+
+
+async def story(peer, tenant):
+    """The data and the gaps that it gets until it is live again. Like `Peer.frames`, but its fence may get lost."""
+    mark, told = uuid.uuid4().hex, []
+
+    async def keep_fencing():
+        while True:
+            with suppress(Unavailable):
+                await tenant.publish({"fence": mark}, users=[peer.welcome["user"]], durable=False)
+            await asyncio.sleep(0.1)
+
+    fencing = asyncio.create_task(keep_fencing())
+    try:
+        async with asyncio.timeout(PATIENCE):
+            while (data := (frame := await peer.receive()).get("data")) != {"fence": mark}:
+                if frame["op"] == "gap":
+                    told.append(f"gap {frame['reason']}")
+                elif "data" in frame and not (isinstance(data, dict) and "fence" in data):
+                    told.append(data)
+    finally:
+        fencing.cancel()
+    return told
+
+
+async def messages(peer, tenant):
+    """Its `story` without the gaps."""
+    return [item for item in await story(peer, tenant) if not str(item).startswith("gap ")]
+
+
+async def until_gap(peer, reason):
+    """The data that came before it."""
+    data = []
+    while (frame := await peer.receive()).get("reason") != reason:
+        data += [frame["data"]] if "data" in frame else []
+    return data
