@@ -104,10 +104,13 @@ class Authenticator:
     async def _fetch(self) -> None:
         client = jwt.PyJWKClient(str(self._settings.jwks_url), cache_jwk_set=False, timeout=_FETCH_TIMEOUT)
         try:
-            keys = (await anyio.to_thread.run_sync(client.get_jwk_set, abandon_on_cancel=True)).keys
+            with anyio.fail_after(_FETCH_TIMEOUT):  # the client's own timeout starts anew with every byte
+                published = await anyio.to_thread.run_sync(client.fetch_data, abandon_on_cancel=True)
+            # The library takes an empty set for an error, but it withdraws the last key.
+            keys = [] if published["keys"] == [] else jwt.PyJWKSet.from_dict(published).keys
         except Exception as error:  # whatever a key server answers, the known keys stay in use
             self._fetch_failed = True
-            _log.error("The JWKS could not be fetched", cause=str(error))
+            _log.error("The JWKS could not be fetched", cause=repr(error))
             return
         self._fetch_failed = False
         self._published = {key.key_id: _with_algorithms(key.key) for key in keys if key.public_key_use in (None, "sig")}
