@@ -62,16 +62,14 @@ class Node:
             async with anyio.create_task_group() as tasks:
                 writer = Writer(settings.sockets.max_total_unsent_bytes)
                 router = self._router = Router(self.store, settings.routing, settings.limits, writer.lane, tasks)
-                capacity = ports.socket_capacity()
+                capacity = min(ports.socket_capacity(), settings.sockets.max_sockets or sys.maxsize)
                 script = Page(HTTPStatus.OK, web.CLIENT.read_text("utf-8"), web.JAVASCRIPT)
                 pages = {
                     "healthz": lambda: Page(HTTPStatus.OK, "ok\n"),
                     "readyz": self._readiness,
                     "client.js": lambda: script,
                 }
-                server = SocketServer(
-                    settings.sockets, settings.sockets.max_sockets or capacity, self.authenticator, router, tasks, pages
-                )
+                server = SocketServer(settings.sockets, capacity, self.authenticator, router, tasks, pages)
                 backend = Backend(**settings.store.options(), limits=settings.limits)
                 api = ApiServer(Context(settings.api, backend, self.why_unready, secret("API_KEY")), api_listener)
                 router.start()
@@ -108,8 +106,12 @@ class Node:
     async def _drain(self, server: SocketServer, router: Router, delay: float) -> None:
         self._draining = True
         _log.info("Draining", sockets=len(server.clients))
-        await anyio.sleep(delay)
-        await server.drain(self.settings.node.drain_spread)
+        # Whatever the other settings say, time must be left to close the rest and to clear presence.
+        with anyio.move_on_after(0.7 * self.settings.node.drain_timeout):
+            await anyio.sleep(delay)
+            await server.drain(self.settings.node.drain_spread)
+        with anyio.move_on_after(0.1 * self.settings.node.drain_timeout):
+            await server.drain(0)
         if router.shards.reachable:
             with suppress(Unavailable):  # then its lease runs out, and another node clears its users
                 await router.lease.end()

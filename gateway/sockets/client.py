@@ -72,6 +72,12 @@ class Client(WebSocket):
             if self.queue:
                 self.server.tasks.start_soon(self._answer_queue, self.hub, self.queue)
 
+    def excuse(self, pause: float) -> None:
+        """While this process stood still it sent no ping and read no frame, which is not the client's fault."""
+        self.heard_at = min(self.heard_at + pause, time.monotonic())
+        if self.state is not State.LIVE:  # whose `due` also stands for its token's end
+            self.due += pause
+
     def on_due(self, now: float) -> None:
         settings = self.server.settings
         if self.state is State.ANONYMOUS:

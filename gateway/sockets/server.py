@@ -22,6 +22,8 @@ _SPARE_SOCKETS = 16
 """Accepted beyond the limit, to answer health checks and to tell clients to try again."""
 _PATIENCE_WHEN_FULL = 1.0
 _DRAIN_STEP = 0.05
+_LONGEST_TURN = 0.5
+"""A sweep that is later than this shows that the process was paused."""
 
 
 class Page(NamedTuple):
@@ -92,8 +94,11 @@ class SocketServer:
         """One loop stands in for every socket's timers."""
         settings = self.settings
         while True:
+            planned = time.monotonic() + SWEEP_INTERVAL
             await anyio.sleep(SWEEP_INTERVAL)
-            now = time.monotonic()
+            if (now := time.monotonic()) - planned > _LONGEST_TURN:
+                for client in self.clients:
+                    client.excuse(now - planned)
             for count, client in enumerate([client for client in self.clients if client.due <= now], 1):
                 if client.due <= now:
                     client.on_due(now)

@@ -16,7 +16,7 @@ class SocketSettings:
     max_sockets_per_user: int = 100
     """Sockets of one user on one process."""
     max_sockets: int | None = None
-    """Sockets on one process. By default, what its limit on file descriptors allows."""
+    """Sockets on one process. By default, and at most, what its limit on file descriptors allows."""
     max_unsent_bytes: int = 4 * MIB
     """Unsent bytes of one socket. One that stays above this for a second is closed."""
     max_total_unsent_bytes: int = GIB

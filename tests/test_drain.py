@@ -1,0 +1,87 @@
+"""Stopping a node."""
+
+import asyncio
+import signal
+
+import pytest
+from websockets import ConnectionClosed
+
+from tests.support.waiting import PATIENCE, eventually
+
+
+async def exit_status(node):
+    return await asyncio.to_thread(node.process.wait, PATIENCE)
+
+
+async def test_a_draining_node_fails_readiness_and_serves_on_meanwhile(shared_redis, acme, start_node, connect):
+    node = start_node(shared_redis.url, "--drain-delay", 100)
+    ada = await connect(node, acme, "ada")
+    node.process.terminate()
+    await eventually(lambda: not node.is_ready())
+    assert node.status("/healthz") == 200
+    bob = await connect(node, acme, "bob")
+    await acme.publish("still", all=True)
+    assert await ada.data(acme) == await bob.data(acme) == ["still"]
+
+
+async def test_sockets_are_closed_one_by_one_and_lose_nothing(shared_redis, acme, node, start_node, connect):
+    leaving = start_node(shared_redis.url, "--drain-delay", 0, "--drain-spread", 1, "--lease-seconds", 100)
+    peers = [await connect(leaving, acme, number) for number in range(20)]
+    await connect(node, acme, 0)
+
+    async def read_to_the_end(peer):
+        data = []
+        with pytest.raises(ConnectionClosed, match="1012"):
+            while True:
+                data.append((await peer.receive())["data"])
+        return data
+
+    reading = asyncio.gather(*map(read_to_the_end, peers))
+    leaving.process.terminate()
+    published = 0
+    while not reading.done():
+        await acme.publish(published, all=True)
+        published += 1
+        await asyncio.sleep(0.01)
+    assert len({len(data) for data in reading.result()}) > 1
+    assert await exit_status(leaving) == 0
+    assert (await acme.recipients(all=True)).online == ["0"]
+    for peer, data in zip(peers, reading.result(), strict=True):
+        resumed = await connect(node, acme, peer.welcome["user"], peer.cursor)
+        assert data + await resumed.data(acme) == [*range(published)]
+
+
+async def test_what_is_queued_goes_out_before_the_close(shared_redis, acme, start_node, connect):
+    options = "--drain-delay", 100, "--max-unsent-bytes", 10**8, "--close-timeout", 20
+    node = start_node(shared_redis.url, *options)
+    ada, bob = await connect(node, acme, "ada"), await connect(node, acme, "bob")
+    ada.socket.transport.pause_reading()
+    await acme.publish_many([{"users": ["ada"], "data": "x" * 500_000}] * 30)
+    await bob.frames(acme)
+    node.process.send_signal(signal.SIGINT)  # which skips the delay
+    assert await bob.close_code() == 1012
+    ada.socket.transport.resume_reading()
+    for _ in range(30):
+        await ada.until("message")
+    assert (await ada.close_code(), await exit_status(node)) == (1012, 0)
+
+
+async def test_neither_a_deaf_client_nor_a_silent_redis_outlasts_the_deadline(rig, firm, start_node, connect):
+    patient = "--close-timeout", 100, "--redis-timeout", 100
+    for trouble in "client", "redis":
+        node = start_node(rig.relay.url, "--drain-delay", 0, "--drain-timeout", 0.5, *patient)
+        ada = await connect(node, firm, "ada")
+        (ada.socket.transport.pause_reading if trouble == "client" else rig.relay.stall)()
+        node.process.terminate()
+        assert await exit_status(node) == 0
+
+
+async def test_a_deaf_client_does_not_keep_users_online_past_the_deadline(shared_redis, acme, start_node, connect):
+    options = "--drain-delay", 0, "--drain-spread", 100, "--drain-timeout", 3, "--close-timeout", 100
+    node = start_node(shared_redis.url, *options, "--lease-seconds", 100)
+    deaf, *others = [await connect(node, acme, number) for number in range(80)]
+    deaf.socket.transport.pause_reading()
+    node.process.terminate()
+    assert {await peer.close_code() for peer in others} == {1012}
+    assert await exit_status(node) == 0
+    assert (await acme.recipients(all=True)).online == []
