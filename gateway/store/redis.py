@@ -1,7 +1,10 @@
 """A Redis deployment of any shape, and the patient way of running a tenant's scripts on it."""
 
+import asyncio
 import itertools
+import math
 import secrets
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
@@ -20,6 +23,7 @@ T = TypeVar("T")
 
 DEFAULT_URL = "redis://localhost:6379"
 DEFAULT_TIMEOUT = 5.0
+_DROP_INTERVAL = 1.0
 
 
 class Store:
@@ -42,6 +46,8 @@ class Store:
         self.wait_for_replicas = wait_for_replicas
         self._idle_callers: list[str] = []
         self._calls = itertools.count(1)
+        self._dropping = asyncio.Lock()
+        self._dropped_at = -math.inf
         self._retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type((LinkLost, NotNow)),
             wait=tenacity.wait_random_exponential(multiplier=0.02, max=0.5),
@@ -64,7 +70,10 @@ class Store:
         except (LinkLost, NotNow):
             self.topology.doubt()
         except RedisFull:
-            await self.drop_logs()
+            async with self._dropping:  # each drop scans every key, so refused callers share one
+                if time.monotonic() - self._dropped_at > _DROP_INTERVAL:
+                    await self.drop_logs()
+                    self._dropped_at = time.monotonic()
         return await self._retrying.copy()(attempt)
 
     async def run(

@@ -194,8 +194,11 @@ local function recheck_members(group, team)
       for _, index in ipairs(change.indexes) do recheck(team, {user_at(index)}) end
     end
   end
+  local suspects = key('members', group)
+  -- If Redis has evicted the members, any reader may be one of them.
+  if count_indexes(suspects) < (tonumber(call('HGET', GROUPS, group)) or 0) then suspects = key('teams', team) end
   while has_members(group) do
-    local indexes = list_indexes(key('members', group), tonumber(call('HGET', REVOKING_FROM, field)) or 0, 200)
+    local indexes = list_indexes(suspects, tonumber(call('HGET', REVOKING_FROM, field)) or 0, 200)
     if #indexes == 0 then break end
     local users, taken = take_users(indexes, user_at)
     recheck(team, users)
