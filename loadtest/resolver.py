@@ -37,7 +37,7 @@ async def resolver(cache_size: int, tenant: Tenant, teams: Sequence[str], redis_
         store, roster, now = backend.store, Roster(), time.time()
         link = await store.links.get(next(iter(store.topology.primaries)))
         holder = Holder(link, store.keys.anchor(tenant.name), f"loadtest.{cache_size}")
-        await holder.attach(None, now)
+        await holder.attach(None, "", now)
         while users := tenant.online[len(roster.sockets) :][:USERS_PER_FLIP]:
             admissions = await holder.flip([(user, now) for user in users], [], next(holder.markers))
             for user, admission in zip(users, admissions, strict=False):

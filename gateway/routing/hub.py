@@ -33,9 +33,10 @@ _LONGEST_BACKOFF = 1.0
 
 
 class Hub:
-    def __init__(self, router: "Router", name: str, seen: Seen | None) -> None:
+    def __init__(self, router: "Router", name: str, removal: str) -> None:
         self.name = name
-        self.seen = seen
+        self.seen: Seen | None = None
+        self._earlier_removal = removal
         self.lobby = Lobby()
         self.shard: Shard | None = None
         self.pipeline: Pipeline | None = None
@@ -50,6 +51,11 @@ class Hub:
     @property
     def position(self) -> Cursor | None:
         return self.pipeline.position if self.pipeline else None
+
+    @property
+    def removal(self) -> str:
+        """The stamp of the latest removal of access that this node has seen in the tenant."""
+        return self.seen.removal if self.seen else self._earlier_removal
 
     def add(self, socket: Socket, cursor: str | None) -> None:
         self.lobby.add(socket, cursor)
@@ -104,7 +110,7 @@ class Hub:
             await shard.subscriber.subscribe(keys, self.name, inbox)
             candidates = [*self.lobby.everyone]
             newest_token = max((socket.identity.issued_at for socket in candidates), default=0)
-            if (attachment := await holder.attach(self.seen, newest_token)) is None:
+            if (attachment := await holder.attach(self.seen, self.removal, newest_token)) is None:
                 for socket in candidates:
                     socket.close(Close.KICKED, "The token was revoked.")
                 return
@@ -126,6 +132,7 @@ class Hub:
 
     async def _serve(self, shard: Shard, pipeline: Pipeline, holders: list[str]) -> None:
         self.shard, self.pipeline, self.watches.pipeline = shard, pipeline, pipeline
+        self._router.hubs.move_to_end(self.name)  # the probe takes first those that were checked longest ago
         try:
             await pipeline.run(lambda: self._clear_earlier(pipeline.holder, holders))
         finally:

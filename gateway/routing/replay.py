@@ -15,7 +15,7 @@ from gateway.routing.audiences import Audiences
 from gateway.routing.roster import Roster
 from gateway.routing.sockets import Socket
 from gateway.store.log import read_page
-from gateway.store.script import Scope
+from gateway.store.presence import Holder
 
 _SOCKETS_PER_TURN = 200
 
@@ -39,7 +39,7 @@ class Replay:
     So thousands of sockets share each read. A socket gets its next page only when it has taken the last.
     """
 
-    def __init__(self, holder: Scope, roster: Roster, audiences: Audiences, wake: Callable[[], None]) -> None:
+    def __init__(self, holder: Holder, roster: Roster, audiences: Audiences, wake: Callable[[], None]) -> None:
         self.debts: dict[Socket, _Debt] = {}
         self.ready: set[Socket] = set()
         self._holder = holder
@@ -54,7 +54,8 @@ class Replay:
         if start == head:
             return
         # A stale tenant's team messages would be withheld, and the cursor would pass them.
-        if start is None or start.epoch != head.epoch or start.seq >= head.seq or self._audiences.stale:
+        replayable = () if self._audiences.stale else range(self._holder.seen.reset_seq, head.seq)
+        if start is None or start.epoch != head.epoch or start.seq not in replayable:
             socket.send(gap("reset", head))
         else:
             socket.hold()

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Collection
+from contextlib import suppress
 
 from anyio.abc import TaskGroup
 
@@ -16,7 +17,7 @@ from gateway.routing.settings import RoutingSettings
 from gateway.routing.shards import Shard, Shards
 from gateway.routing.sockets import Fanout, Socket
 from gateway.store.activity import carry_over
-from gateway.store.presence import Seen
+from gateway.store.presence import clear_node, revisit
 from gateway.store.redis import Store
 
 _REMEMBERED_TENANTS = 10_000
@@ -38,10 +39,10 @@ class Router:
         self.tasks = tasks
         self.hubs: OrderedDict[str, Hub] = OrderedDict()
         self.backlog = Backlog(settings.max_backlog_bytes, settings.max_lag)
-        self.shards = Shards(store, self._probe, self._begin_day)
+        self.shards = Shards(store, self._probe, self._begin_day, lambda up: tasks.start_soon(self._revisit, up))
         self.lease = Lease(store, settings.lease_seconds, self.hubs, self._restart_all)
-        self._witnessed: OrderedDict[str, Seen] = OrderedDict()
-        """Removals seen in tenants that have since left, in case Redis loses them before the tenant is back."""
+        self._departed: OrderedDict[str, str] = OrderedDict()
+        """Tenants that had sockets here, each with the latest removal of access seen in it."""
 
     def start(self) -> None:
         self.tasks.start_soon(self.shards.run, self.tasks, name="shards")
@@ -50,7 +51,7 @@ class Router:
     def hub(self, tenant: str) -> Hub:
         """Add a socket to it before the next `await`."""
         if (hub := self.hubs.get(tenant)) is None:
-            hub = self.hubs[tenant] = Hub(self, tenant, self._witnessed.pop(tenant, None))
+            hub = self.hubs[tenant] = Hub(self, tenant, self._departed.pop(tenant, ""))
             self.tasks.start_soon(self._run, hub, name="hub")
         return hub
 
@@ -58,10 +59,20 @@ class Router:
         with metrics.TENANTS.track_inprogress():
             await hub.run()
         del self.hubs[hub.name]
-        if hub.seen and hub.seen.removal:
-            self._witnessed[hub.name] = hub.seen
-            if len(self._witnessed) > _REMEMBERED_TENANTS:
-                self._witnessed.popitem(last=False)
+        self._departed[hub.name] = hub.removal
+        if len(self._departed) > _REMEMBERED_TENANTS:
+            self._departed.popitem(last=False)
+
+    async def _revisit(self, shard: Shard) -> None:
+        """A new link may lead to an older state: one without a removal, or with users of this node who have left."""
+        for name in [*self._departed]:
+            if shard.subscriber.lost:
+                return
+            if name in self._departed and self.store.topology.owner(name) == shard.commands.address:
+                scope = self.store.tenant(name)
+                with suppress(Unavailable):
+                    if self.lease.node in await revisit(scope, self._departed[name]) and name in self._departed:
+                        await clear_node(scope, self.lease.node)
 
     def _restart_all(self) -> None:
         for hub in self.hubs.values():

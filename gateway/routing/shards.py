@@ -32,11 +32,18 @@ class Shard:
 
 
 class Shards:
-    def __init__(self, store: Store, probe: Callable[[Shard], None], on_new_day: Callable[[Shard], None]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        probe: Callable[[Shard], None],
+        on_new_day: Callable[[Shard], None],
+        on_up: Callable[[Shard], object],
+    ) -> None:
         """`probe` is called at each check of a healthy shard, and `on_new_day` once its clock has passed midnight."""
         self._store = store
         self._probe = probe
         self._on_new_day = on_new_day
+        self._on_up = on_up
         self._up: dict[Address, Shard] = {}
         self._tended: set[Address] = set()
         self._changed = anyio.Event()
@@ -97,6 +104,7 @@ class Shards:
             shard = self._up[address] = Shard(subscriber, commands)
             _log.info("Connected to Redis", address=str(address))
             self._announce()
+            self._on_up(shard)
             while True:
                 with anyio.move_on_after(_CHECK_INTERVAL):
                     await broken.wait()

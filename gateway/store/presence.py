@@ -26,6 +26,8 @@ class Seen(msgspec.Struct, array_like=True):
     removal: str
     """The stamp of the latest removal of access."""
     reset: int
+    reset_seq: int
+    """The log's position at the last reset. Earlier cursors are void."""
 
     @property
     def cursor(self) -> Cursor:
@@ -52,6 +54,7 @@ class Admission(NamedTuple):
 _ATTACH = Script[Attachment | bool]("attach", Attachment | bool)  # type: ignore[arg-type]
 _FLIP = Script("flip", tuple[list[tuple[int, int, list[str]]], GroupTeams])
 _MARK = Script("mark", bool)
+_REVISIT = Script("revisit", list[str])
 _CLEAR = Script("clear", bool)
 
 
@@ -60,7 +63,7 @@ class Holder:
 
     def __init__(self, link: Link, anchor: str, name: str) -> None:
         self.name = name
-        self.seen = Seen("", 0, "", "", "", 0)
+        self.seen = Seen("", 0, "", "", "", 0, 0)
         self.markers = itertools.count(ATTACH_MARKER + 1)
         self._link = link
         self._anchor = anchor
@@ -69,15 +72,14 @@ class Holder:
         holder = {"name": self.name, "seq": self.seen.seq, "change": self.seen.change}
         return script.run(self._link, self._anchor, {**args, "holder": holder}, *blobs)
 
-    async def attach(self, earlier: Seen | None, newest_token: float) -> Attachment | None:
+    async def attach(self, earlier: Seen | None, removal: str, newest_token: float) -> Attachment | None:
         """None if the tenant was erased after that token was issued."""
         args = {"holder": self.name, "issued_at": newest_token, "seen": earlier and msgspec.structs.asdict(earlier)}
-        attachment = await _ATTACH.run(self._link, self._anchor, args)
+        attachment = await _ATTACH.run(self._link, self._anchor, {**args, "removal": removal})
         if isinstance(attachment, bool):
             return None
         self.seen = attachment.seen
-        if earlier:
-            self.seen.witness_removal(earlier.removal)
+        self.seen.witness_removal(removal)
         return attachment
 
     async def flip(self, arriving: Sequence[tuple[str, float]], leaving: Sequence[int], marker: int) -> list[Admission]:
@@ -92,6 +94,11 @@ class Holder:
 
 def node_of(holder: str) -> str:
     return holder.partition(".")[0]
+
+
+async def revisit(scope: Scope, removal: str) -> set[str]:
+    """Makes the tenant stale if Redis has lost that removal. Returns the nodes that have bits in it."""
+    return {*map(node_of, await scope.run(_REVISIT, {"removal": removal}))}
 
 
 async def clear_node(scope: Scope, node: str, keep: str | None = None) -> None:

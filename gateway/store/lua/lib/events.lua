@@ -70,9 +70,9 @@ local function record_event(kind, data)
   if not stream.rung then ring() end
 end
 
--- Makes every node attach again and tell its sockets to reload.
+-- Makes every node attach again and tell its sockets to reload, and voids the cursors of those who are away.
 local function announce_reset()
-  save({reset = math.max(now, number('reset') + 1)})
+  save({reset = math.max(now, number('reset') + 1), reset_seq = number('seq'), tag = next_tag()})
   record_event('reset', cjson.encode({stale = is_stale()}))
   emit('restart')
 end

@@ -38,10 +38,6 @@ local function trim_log(most_bytes)
   end
 end
 
-local function next_tag()
-  return digest(tenant.tag .. clock[1] .. '.' .. clock[2])
-end
-
 local function append_log(sender, bodies)
   local keep, seq, written, size = retention(), number('seq'), number('written'), 0
   for _, body in ipairs(bodies) do size = size + #body end

@@ -32,7 +32,17 @@ local function digest(text)
   return string.sub(redis.sha1hex(text), 1, 8)
 end
 
+local function next_tag()
+  return digest(tenant.tag .. clock[1] .. '.' .. clock[2])
+end
+
+local function server_id()
+  local info = redis.pcall('INFO', 'server')
+  return type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
+end
+
 local function drop_tenant()
+  for _, holder in ipairs(call('HKEYS', key('holders'))) do call('UNLINK', key('holder-users', holder)) end
   call('UNLINK', TENANT, USERS, GROUPS, GRANTS, key('log'), key('changes'), key('holders'), key('online-users'),
     key('versions'), key('revoking'), key('settling'))
 end
@@ -43,7 +53,7 @@ local function create_tenant()
   drop_tenant()
   tenant = {}
   local epoch = digest(clock[1] .. '.' .. clock[2] .. hash_tag)
-  save({format = FORMAT, epoch = epoch, born = now, tag = epoch, change = '', removal = ''})
+  save({format = FORMAT, epoch = epoch, born = now, tag = epoch, change = '', removal = '', server = server_id()})
   -- No id is empty, so these keep the keys in existence without naming anyone.
   call('HSET', USERS, '', '')
   call('HSET', GROUPS, '', '')
