@@ -131,6 +131,19 @@ def test_files_that_cannot_be_used_are_named(tmp_path):
         CsvFiles(tmp_path / "one.csv", tmp_path / "one.csv").write(Access())
 
 
+def test_an_export_keeps_links_and_permissions_and_never_leaves_half_a_file(tmp_path):
+    private, link = tmp_path / "members.csv", tmp_path / "link.csv"
+    private.touch(0o600)
+    link.symlink_to(private)
+    for path, user in (link, "ada"), (private, "bob"):
+        CsvFiles(path).write(Access({"g": {user}}))
+        assert link.is_symlink() and private.read_text() == f"user,group\n{user},g\n"
+    with pytest.raises(UnicodeEncodeError):
+        CsvFiles(private).write(Access({"g": {"cy", "\ud800"}}))
+    assert (private.read_text(), private.stat().st_mode & 0o777) == ("user,group\nbob,g\n", 0o600)
+    assert sorted(tmp_path.iterdir()) == [link, private]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_exported_ids_are_never_formulas_and_come_back_unchanged(tmp_path, seed):
     pieces = [*"=+-@'\",;| a7\xa0\u2028\ufeff\uff1d", "'", ";", "NULL", "#N/A", "1E+20", "user", "group", '="x"']

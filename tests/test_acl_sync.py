@@ -1,14 +1,17 @@
 """Import, export and sync."""
 
+import ast
 import asyncio
 import os
 import pty
 import random
+import re
 import subprocess
+import textwrap
 
 import pytest
 
-from gateway import Access, Backend, BadRequest, Conflict, Rows, Stale
+from gateway import Access, Backend, BadRequest, Conflict, CsvFiles, Rows, Stale
 from tests.support.access_model import AccessModel, assert_matches, interrupt, names
 from tests.support.gateway_process import COMMAND, ROOT, environment, run_gateway
 from tests.support.waiting import PATIENCE, eventually
@@ -250,3 +253,20 @@ def test_a_terminal_shows_a_progress_bar(shared_redis, acme, files):
             shown += os.read(screen, 65536)
     os.close(screen)
     assert b"Applying" in shown
+
+
+async def test_the_examples_in_the_manual(shared_redis, acme, tmp_path, monkeypatch):
+    def blocks(language):
+        return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs/access.md").read_text("utf-8"), re.DOTALL)
+
+    monkeypatch.chdir(tmp_path)
+    first, second = blocks("python")
+    program = first.replace("redis://localhost", shared_redis.url).replace('"acme"', repr(acme.name))
+    await eval(
+        compile(program + textwrap.indent(second, "    "), "access.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), {}
+    )
+    assert (await acme.explain(42, "eng")).write
+    for name, content in zip(("members.csv", "grants.csv"), blocks("csv"), strict=True):
+        (tmp_path / name).write_text(content)
+    await acme.sync(CsvFiles("members.csv", "grants.csv"))
+    assert (await acme.recipients(teams=["eng"])).offline == ["007"]

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from gateway import Backend
+from gateway import Backend, Conflict
 from tests.support.access_model import AccessModel, RawTenant, assert_matches, interrupt, names, random_change
 from tests.support.gateway_process import run_gateway
 
@@ -76,6 +76,13 @@ async def test_lost_id_tables_and_a_counter_that_fell_behind_are_mended(acme, st
     await acme.join("developers", ["new"])
     model.members["developers"].add("new")
     await assert_matches(acme, stored, model)
+
+
+async def test_two_users_with_one_index_are_beyond_repair(acme, stored):
+    await acme.join("developers", ["ada"])
+    stored.client.hset(stored.key("users"), "eve", "0\n")
+    with pytest.raises(Conflict, match="share an index"):
+        await acme.verify(repair=True)
 
 
 async def test_open_sockets_follow_a_repair(acme, stored, node, connect):

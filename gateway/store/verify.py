@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import anyio
 from bitarray import bitarray
 
+from gateway.protocol.errors import Conflict
 from gateway.store import graph
 from gateway.store.access import finish_interrupted
 from gateway.store.redis import TenantScope
@@ -23,7 +24,7 @@ _TABLES_PER_CALL = 16
 _NAMES_PER_CALL = 100
 _SUSPECTS_PER_CALL = 200
 _LARGE_GROUP = 512
-_MOST_REPAIR_ROUNDS = 3
+_MOST_ROUNDS = 4
 _POLL_SECONDS = 0.05
 _KEYS = {"team": "teams", "group": "members"}
 
@@ -48,12 +49,15 @@ class Drift(NamedTuple):
 
 async def verify(tenant: TenantScope, repair: bool) -> list[Drift]:
     found: list[Drift] = []
-    # Changes that build on a damaged group spread the damage, so a repair is over once a round finds nothing.
-    for _ in range(_MOST_REPAIR_ROUNDS if repair else 1):
-        if not (drift := await _Round(tenant, repair).run()):
-            break
-        found += drift
-    return found
+    # Changes that build on a damaged group spread the damage, so a repair is over only once a round finds nothing.
+    for _ in range(_MOST_ROUNDS):
+        found += (drift := await _Round(tenant, repair).run())
+        if not (drift and repair):
+            return found
+    raise Conflict(
+        f"The {drift[0].kind} {drift[0].name} stays damaged after repairs: {drift[0].problem}. "
+        "Stop whatever else writes to the tenant's keys, or erase the tenant and sync it."
+    )
 
 
 class _Round:
@@ -62,6 +66,7 @@ class _Round:
         self._repair = repair
         self._drift: list[Drift] = []
         self._ids: dict[int, str] = {}
+        self._size = 1
         self._members: defaultdict[str, list[int]] = defaultdict(list)
         self._bits_of_large_group = cache(self._bits_of)
 
@@ -105,7 +110,11 @@ class _Round:
     async def _read_users(self) -> None:
         async for page in graph.scan_users(self._tenant):
             for user, digits, groups in page:
-                self._ids[index := int(digits)] = user
+                if self._ids.setdefault(index := int(digits), user) != user:
+                    raise Conflict(
+                        f"The users {self._ids[index]!r} and {user!r} share an index. Unless Redis has just lost "
+                        "writes, the graph itself is damaged: erase the tenant and sync it."
+                    )
                 for group in groups:
                     self._members[group].append(index)
         self._size = max(self._ids, default=0) + 1

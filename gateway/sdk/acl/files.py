@@ -7,7 +7,7 @@ import os
 import reprlib
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -167,18 +167,25 @@ def _mention_lookalikes(kind: str, ids: set[str]) -> None:
 
 
 def _write(path: Path, columns: Columns, rows: Iterable[Sequence[str]]) -> None:
-    # A file that was cut short would make the next sync remove the rest, so it gets its name only once it is whole.
-    is_stream = path.exists() and not path.is_file()
-    draft = path if is_stream else path.with_name(f"{path.name}.{os.getpid()}.part")
     try:
-        with draft.open("w", encoding="utf-8", newline="") as file:
+        with _whole_or_not_at_all(path) as target, target.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
             writer.writerow(columns.required + columns.optional)
             writer.writerows(map(write_cell, row) for row in rows)
-        if not is_stream:
-            draft.replace(path)
     except OSError as error:
         raise BadRequest(f"Cannot write {path}: {error.strerror}.") from None
+
+
+@contextmanager
+def _whole_or_not_at_all(path: Path) -> Iterator[Path]:
+    """A file that was cut short would make the next sync remove the rest."""
+    if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout, which must not be replaced
+        yield path
+        return
+    draft = path.with_name(f"{path.name}.{os.getpid()}.part")
+    try:
+        draft.touch(path.stat().st_mode if path.exists() else 0o666)
+        yield draft
+        draft.replace(path)
     finally:
-        if not is_stream:
-            draft.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
