@@ -13,6 +13,7 @@ from gateway import BadRequest, Client, Forbidden, Raw, Unavailable
 from tests.support.gateway_process import ROOT
 from tests.support.javascript import NodeClient
 from tests.support.peer import make_token
+from tests.support.programs import running
 from tests.support.relay import Relay
 from tests.support.waiting import PATIENCE, eventually, settles_on
 
@@ -241,6 +242,26 @@ async def test_retries_come_after_growing_delays(start, relay):
 async def test_a_null_token_signs_out(start):
     with pytest.raises(Forbidden, match="null"):
         await start(lambda: None)
+
+
+async def test_a_javascript_listener_may_throw_or_close_the_client(node_project, relay, acme):
+    await acme.join("developers", ["ada"])
+    await acme.grant("developers", ["eng"])
+    script = """
+        import { Client } from "bitmap-gateway";
+        import WebSocket from "ws";
+        process.on("uncaughtException", (error) => console.log(error.message));
+        const client = new Client(process.argv[1], { token: process.argv[2], WebSocket, minDelay: 20 });
+        client.on("welcome", () => { throw new Error("thrown"); });
+        await client.watch("eng");
+        client.on("welcome", () => client.close());
+        console.log("watching");
+    """
+    arguments = "--input-type=module", "-e", script, f"ws://127.0.0.1:{relay.port}/ws", make_token(acme.name, "ada")
+    async with running("node", *arguments, cwd=node_project) as program:
+        assert [await program.line(), await program.line()] == ["thrown", "watching"]
+        relay.cut()
+        assert await program.end() == (0, "")
 
 
 @python_only

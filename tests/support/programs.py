@@ -23,6 +23,10 @@ class Program:
     async def frame(self):
         return json.loads(await self.line())
 
+    async def ask(self, line):
+        self.process.stdin.write(f"{line}\n".encode())
+        return await self.frame()
+
     async def end(self):
         """Its exit status, and what it wrote to standard error."""
         async with asyncio.timeout(PATIENCE):
@@ -32,9 +36,9 @@ class Program:
 
 @asynccontextmanager
 async def running(*command, cwd=ROOT, **variables):
-    pipe = asyncio.subprocess.PIPE
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], asyncio.subprocess.PIPE)
     process = await asyncio.create_subprocess_exec(
-        *map(str, command), cwd=cwd, env=environment(**variables), stdout=pipe, stderr=pipe, start_new_session=True
+        *map(str, command), cwd=cwd, env=environment(**variables), start_new_session=True, **pipes
     )
     try:
         yield Program(process)

@@ -338,6 +338,7 @@ export class Client {
     this.#enter("open");
     this.#emit("welcome", frame, text);
     if (changed) this.#take({ op: "access", granted, revoked });
+    if (!this.#socket) return; // a listener has closed the client
     for (const team of this.#watches.keys()) this.#watchAgain(team);
     this.#keepTokenFresh();
   }
@@ -429,7 +430,7 @@ export class Client {
 
   async #keepTokenFresh() {
     const socket = this.#socket;
-    for (let attempts = 0; socket && socket === this.#socket && typeof this.#options.token !== "string"; ) {
+    for (let attempts = 0; socket === this.#socket && typeof this.#options.token !== "string"; ) {
       await this.#sleep(Math.max(0, this.#renewAt - Date.now()));
       if (socket !== this.#socket) return;
       try {
