@@ -6,10 +6,11 @@ from gateway.api.context import Context
 from gateway.api.errors import translate_errors
 from gateway.api.gate import Gate
 from gateway.api.openapi import describe
-from gateway.api.routes import access, activity, health, messages, presence, segments, tenants
+from gateway.api.routes import access, activity, console, health, messages, presence, segments, tenants
 
 _TOPICS = [
     health,
+    console,
     messages,
     access,
     presence,

@@ -2,11 +2,13 @@
 
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import closing
 
 import anyio
 import anyio.to_thread
 import uvicorn
+from fastapi import FastAPI
 
 from gateway.api.app import create_app
 from gateway.api.context import Context
@@ -16,13 +18,15 @@ _IDLE_SECONDS = 75
 
 
 class ApiServer:
-    def __init__(self, context: Context, listener: socket.socket) -> None:
+    def __init__(
+        self, context: Context, listener: socket.socket, create: Callable[[Context], FastAPI] = create_app
+    ) -> None:
         self._backend = context.backend
         self._listener = listener
         self._stopped = anyio.Event()
         self._server = uvicorn.Server(
             uvicorn.Config(
-                create_app(context),
+                create(context),
                 http="httptools",
                 ws="none",
                 lifespan="off",

@@ -63,7 +63,7 @@ class Node:
                 writer = Writer(settings.sockets.max_total_unsent_bytes)
                 router = self._router = Router(self.store, settings.routing, settings.limits, writer.lane, tasks)
                 capacity = min(ports.socket_capacity(), settings.sockets.max_sockets or sys.maxsize)
-                script = Page(HTTPStatus.OK, web.CLIENT.read_text("utf-8"), web.JAVASCRIPT)
+                script = Page(HTTPStatus.OK, *web.read_file("client/client.js"))
                 pages = {
                     "healthz": lambda: Page(HTTPStatus.OK, "ok\n"),
                     "readyz": self._readiness,

@@ -1,7 +1,24 @@
 """The browser client and the pages. They are served as they are, with no build step."""
 
 from pathlib import Path
+from typing import NamedTuple
 
-FOLDER = Path(__file__).parent
-CLIENT = FOLDER / "client" / "client.js"
-JAVASCRIPT = "text/javascript; charset=utf-8"
+_ROOT = Path(__file__).parent
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+
+class File(NamedTuple):
+    text: str
+    content_type: str
+
+
+def read_file(name: str) -> File:
+    path = _ROOT / name
+    return File(path.read_text("utf-8"), f"{_TYPES[path.suffix]}; charset=utf-8")
+
+
+def read_files(page: str) -> dict[str, File]:
+    """All that a page may load, by `folder/name`."""
+    paths = [path for folder in (page, "common", "client") for path in (_ROOT / folder).iterdir()]
+    names = [path.relative_to(_ROOT).as_posix() for path in paths if path.suffix in _TYPES]
+    return {name: read_file(name) for name in names}

@@ -6,10 +6,15 @@ import signal
 import socket
 import sys
 from contextlib import ExitStack
+from functools import partial
 
 import anyio
 
-from gateway.cli.demo import company
+from gateway.api.context import Context
+from gateway.api.server import ApiServer
+from gateway.api.settings import ApiSettings
+from gateway.cli.demo import company, history
+from gateway.cli.demo.chat import create_chat
 from gateway.cli.demo.guide import Addresses, guide
 from gateway.node import ports
 from gateway.node.logs import configure_logs
@@ -26,17 +31,22 @@ def demo() -> None:
     _stop_cleanly()
     configure_logs("warning", "text")
     with ExitStack() as stack:
-        sockets, api = (stack.enter_context(_listen(port)) for port in (8000, 8001))
+        sockets, api, chat = (stack.enter_context(_listen(port)) for port in (8000, 8001, 8002))
         redis = stack.enter_context(private_redis())
-        anyio.run(_run, redis, sockets, api, backend_options={"use_uvloop": sys.platform != "win32"})
+        anyio.run(_run, redis, sockets, api, chat, backend_options={"use_uvloop": sys.platform != "win32"})
 
 
-async def _run(redis: str, sockets: socket.socket, api: socket.socket) -> None:
-    addresses = Addresses(redis, ports.address_of(sockets), ports.address_of(api))
+async def _run(redis: str, sockets: socket.socket, api: socket.socket, chat: socket.socket) -> None:
+    addresses = Addresses(redis, *map(ports.address_of, (sockets, api, chat)))
     async with Backend(redis) as backend:
-        await company.load(backend.tenant(company.TENANT))
+        cursor = await company.load(backend.tenant(company.TENANT))
+        await history.generate(backend.tenant(history.TENANT))
     node = Node(Settings(RedisSettings(redis=redis), NodeSettings(drain_delay=0, drain_timeout=3)))
-    await node.run(sockets, api, lambda: print(guide(addresses), flush=True))
+    context = Context(ApiSettings(), Backend(redis), node.why_unready, key=None)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(ApiServer(context, chat, partial(create_chat, addresses, cursor)).run, name="chat")
+        await node.run(sockets, api, lambda: print(guide(addresses), flush=True))
+        tasks.cancel_scope.cancel()
 
 
 def _make_secrets() -> None:

@@ -8,6 +8,7 @@ import sysconfig
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from gateway.cli.demo import history
 from gateway.cli.demo.company import TENANT, TERMINAL_USER
 from gateway.protocol.tokens import create_token
 
@@ -18,10 +19,15 @@ class Addresses(NamedTuple):
     redis: str
     sockets: str
     api: str
+    chat: str
 
     @property
     def socket_url(self) -> str:
         return f"ws://{self.sockets}/ws"
+
+    @property
+    def console_url(self) -> str:
+        return f"http://{self.api}/#key={os.environ['GATEWAY_API_KEY']}"
 
 
 def token_for(user: str) -> str:
@@ -32,6 +38,11 @@ def guide(addresses: Addresses) -> str:
     gateway, redis = _own_command(), addresses.redis
     return f"""
 Bitmap Gateway is running, with a private Redis and the tenant {TENANT}.
+
+  Chat     http://{addresses.chat}/
+  Console  {addresses.console_url}
+
+The console's tenant {history.TENANT} holds made-up activity, for its plots.
 
 In another terminal, listen as {TERMINAL_USER}:
 

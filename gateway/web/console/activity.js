@@ -1,0 +1,52 @@
+// A tenant's actives, retention and busiest teams.
+import { byId, element } from "../common/page.js";
+import { count, plot, row, withShare } from "./draw.js";
+
+const PERIODS = ["daily", "weekly", "monthly"];
+const COHORTS = 10;
+
+const dayName = (day) => new Date(day).toLocaleDateString(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
+
+export function showActivity({ actives, retention, churn, busiest_teams }) {
+  showActives(actives);
+  showRetention(retention.slice(-COHORTS));
+  byId("churn").textContent = churn
+    .filter(({ before }) => before > 0)
+    .map(({ days, before, lost }) => `${days}-day churn: ${count(lost)} of ${count(before)}.`)
+    .join(" ");
+  const rows = busiest_teams.map(({ team, messages, senders_estimate }) => {
+    const bar = withShare(element("div", { className: "bar" }), messages / busiest_teams[0].messages);
+    return row(element("div", {}, team, bar), count(messages), count(senders_estimate));
+  });
+  byId("busiest").replaceChildren(...rows);
+}
+
+function showActives(actives) {
+  const today = actives.at(-1);
+  const lines = PERIODS.map((period) => actives.map((day) => day[period]));
+  const legend = PERIODS.map((period, position) =>
+    element("span", { className: `series-${position}` }, `${count(today[period])} ${period}`),
+  );
+  const ends = [actives[0], today].map(({ day }) => element("span", {}, dayName(day)));
+  byId("actives-legend").replaceChildren(...legend);
+  byId("actives").replaceChildren(
+    element("p", { className: "quiet" }, count(Math.max(1, ...lines.flat()))),
+    plot("Active users by UTC day", lines, actives.length),
+    element("p", { className: "row quiet" }, ...ends),
+  );
+}
+
+function showRetention(cohorts) {
+  const heads = ["Day", "Users", ...cohorts.slice(1).map((_, position) => `+${position + 1}`)];
+  const rows = cohorts.map(({ day, size, retained }) => {
+    const cell = (users) =>
+      withShare(element("td", { className: "share", title: count(users) }, Math.round((100 * users) / size)), users / size);
+    const line = row(dayName(day), count(size));
+    line.append(...(size ? retained.slice(1).map(cell) : []));
+    return line;
+  });
+  byId("retention").replaceChildren(
+    element("thead", {}, element("tr", {}, ...heads.map((head) => element("th", {}, head)))),
+    element("tbody", {}, ...rows),
+  );
+}

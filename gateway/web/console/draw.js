@@ -1,0 +1,37 @@
+// Numbers, tables and plots.
+import { element } from "../common/page.js";
+
+export const count = new Intl.NumberFormat().format;
+export const rounded = new Intl.NumberFormat(undefined, { maximumFractionDigits: 1, notation: "compact" }).format;
+
+export const row = (...cells) => element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
+
+export function definitions(terms) {
+  return Object.entries(terms).map(([term, value]) => element("div", {}, element("dt", {}, term), element("dd", {}, value)));
+}
+
+/** Sets `--share`, which the style sheet turns into a width or a shade. */
+export function withShare(node, share) {
+  node.style.setProperty("--share", `${100 * share}%`);
+  return node;
+}
+
+function shape(tag, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+/** Lines from zero up to the highest value, on an axis of `slots` points that they fill from the right. */
+export function plot(label, lines, slots) {
+  const top = Math.max(...lines.flat()) || 1;
+  const drawn = lines.map((values, position) => {
+    const first = slots - values.length;
+    const points = values.map((value, step) => `${first + step},${1 - value / top}`).join(" ");
+    const area = shape("polygon", { points: `${first},1 ${points} ${slots - 1},1` });
+    return shape("g", { class: `series-${position}` }, area, shape("polyline", { points }));
+  });
+  const frame = { viewBox: `0 0 ${slots - 1} 1`, preserveAspectRatio: "none" };
+  return shape("svg", { class: "plot", role: "img", "aria-label": label, ...frame }, ...drawn);
+}

@@ -1,0 +1,53 @@
+"""Runs the demo in Chromium and saves pictures of its pages.
+
+Usage, after `scripts/setup dev`: .venv/bin/python scripts/screenshots.py FOLDER
+docs/images holds chat.png and console.png from it.
+"""
+
+import asyncio
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from playwright.async_api import expect
+
+from tests.support.browser import browser_page
+from tests.support.chat import Window
+from tests.support.demo import Demo
+
+
+async def save(page, folder, name):
+    for suffix, width, scheme in ("", 1280, "light"), ("-narrow", 380, "light"), ("-dark", 1000, "dark"):
+        await page.set_viewport_size({"width": width, "height": 820})
+        await page.emulate_media(color_scheme=scheme)
+        await page.screenshot(path=Path(folder, f"{name}{suffix}.png"), full_page=True)
+
+
+async def main(folder):
+    async with Demo() as demo, browser_page(viewport={"width": 1280, "height": 820}) as chat, browser_page() as console:
+        await console.goto(demo.link("Console"))
+        await chat.goto(demo.link("Chat"))
+        ada, ben, cy = (Window(chat, user) for user in ("ada", "ben", "cy"))
+        await ben.say("eng", "The fix is ready for review.")
+        await ben.group("developers").uncheck()
+        await ben.sees("Lost access to #eng")
+        await ada.say("eng", "Thanks, merging it now.")
+        await cy.say("general", "Lunch at noon?")
+        await ben.field.fill("Count me")
+        await expect(cy.root).to_contain_text("ben is typing")
+        await save(chat, folder, "chat")
+
+        await console.get_by_label("Tenant", exact=True).select_option("generated-history")
+        await expect(console.locator("#busiest")).to_contain_text("support")
+        await console.get_by_label("User", exact=True).fill("generated-7")
+        await console.get_by_label("Team", exact=True).fill("support")
+        await console.get_by_role("button", name="Explain").click()
+        for count in range(30):
+            for _ in range(count % 4):
+                await chat.get_by_role("button", name="Publish").click()
+            await asyncio.sleep(0.5)
+        await save(console, folder, "console")
+
+
+asyncio.run(main(*sys.argv[1:]))
