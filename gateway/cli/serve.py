@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from gateway.api.settings import ApiSettings
 from gateway.cli.options import Redis
-from gateway.node import node
+from gateway.node import node, workers
 from gateway.node.settings import NodeSettings, RedisSettings, Settings
 from gateway.protocol.errors import Misconfigured
 from gateway.protocol.limits import Limits
@@ -42,4 +42,4 @@ def serve(
         for name, value in group.items():
             if type(value) in (int, float) and not (value > 0 or (value == 0 and name in _MAY_BE_ZERO)):
                 raise Misconfigured(f"--{name.replace('_', '-')} must be positive, not {value}.")
-    node.serve(settings)
+    (workers if settings.node.workers > 1 else node).serve(settings)

@@ -13,6 +13,7 @@ def configure_logs(level: str, form: str) -> None:
         else structlog.processors.KeyValueRenderer(key_order=["timestamp", "level", "event"])
     )
     common: list[structlog.typing.Processor] = [
+        structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
         structlog.processors.format_exc_info,

@@ -52,6 +52,11 @@ class Node:
             return "draining"
         return None if self._router and self._router.shards.reachable else "Redis is unavailable"
 
+    def serve(
+        self, listener: socket.socket, api_listener: socket.socket, on_ready: Callable[[], None] | None = None
+    ) -> None:
+        anyio.run(self.run, listener, api_listener, on_ready, backend_options={"use_uvloop": sys.platform != "win32"})
+
     async def run(
         self, listener: socket.socket, api_listener: socket.socket, on_ready: Callable[[], None] | None = None
     ) -> None:
@@ -128,7 +133,7 @@ def serve(settings: Settings, on_ready: Callable[[], None] | None = None) -> Non
         ports.listen(settings.node.bind, "--bind") as listener,
         ports.listen(settings.node.api_bind, "--api-bind") as api,
     ):
-        anyio.run(node.run, listener, api, on_ready, backend_options={"use_uvloop": sys.platform != "win32"})
+        node.serve(listener, api, on_ready)
 
 
 def _calm_collector() -> None:

@@ -11,7 +11,7 @@ _RESERVED_DESCRIPTORS = 96
 """For links to Redis, the API and the event loop, so that a crowd of clients cannot cut the node off."""
 
 
-def listen(address: str, option: str) -> socket.socket:
+def listen(address: str, option: str, reuse_port: bool = False) -> socket.socket:
     try:
         parts = urlsplit(f"//{address}")
         host, port = parts.hostname or "0.0.0.0", parts.port
@@ -21,10 +21,23 @@ def listen(address: str, option: str) -> socket.socket:
         raise Misconfigured(f"{option} must be HOST:PORT, such as 127.0.0.1:8000, not {address!r}.")
     try:
         return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=BACKLOG
+            (host, port),
+            family=socket.AF_INET6 if ":" in host else socket.AF_INET,
+            backlog=BACKLOG,
+            reuse_port=reuse_port,
         )
     except OSError as error:
         raise Misconfigured(f"Cannot listen on {address}: {error.strerror}. Choose another with {option}.") from None
+
+
+def listen_in_shares(address: str, option: str, count: int) -> list[socket.socket]:
+    """Listeners among which the kernel deals the connections. Only Linux does so evenly; elsewhere they race."""
+    # Listening alone first refuses a port that another node shares out, which these would otherwise join.
+    with listen(address, option) as alone:
+        if sys.platform != "linux":
+            return [alone.dup() for _ in range(count)]
+        address = address_of(alone)
+    return [listen(address, option, reuse_port=True) for _ in range(count)]
 
 
 def address_of(listener: socket.socket) -> str:

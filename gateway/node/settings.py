@@ -55,6 +55,8 @@ class NodeSettings:
     """Address of the WebSocket port."""
     api_bind: str = "127.0.0.1:8001"
     """Address of the HTTP API, metrics and console."""
+    workers: int = 1
+    """Processes that share the two ports. Each can use one core."""
     jwks_url: str | None = None
     """Where to fetch the public keys of tokens, instead of GATEWAY_JWT_SECRET or GATEWAY_JWT_PUBLIC_KEY."""
     jwks_refresh: float = 300

@@ -1,10 +1,12 @@
 """Health and metrics, which need no key."""
 
+import os
 from http import HTTPStatus
 
 import prometheus_client
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from gateway.api.context import context_of
 
@@ -27,4 +29,7 @@ async def readiness(request: Request) -> Response:
 @router.get("/metrics")
 async def metrics() -> Response:
     """Prometheus metrics."""
-    return Response(prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_PLAIN_0_0_4)
+    registry = prometheus_client.REGISTRY
+    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:  # where all of the node's workers keep theirs
+        MultiProcessCollector(registry := prometheus_client.CollectorRegistry())  # type: ignore[no-untyped-call]
+    return Response(prometheus_client.generate_latest(registry), media_type=prometheus_client.CONTENT_TYPE_PLAIN_0_0_4)

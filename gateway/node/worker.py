@@ -1,0 +1,57 @@
+"""One of the processes that `workers.py` starts. Its orders come on standard input, whose end is its own."""
+
+import asyncio
+import os
+import pickle
+import shutil
+import socket
+import sys
+import threading
+from pathlib import Path
+
+import structlog
+
+from gateway.node.board import BEAT_INTERVAL, Board
+from gateway.node.logs import configure_logs
+from gateway.node.node import Node
+from gateway.node.settings import Settings
+from gateway.protocol.errors import GatewayError
+
+
+class Worker(Node):
+    def __init__(self, settings: Settings, number: int, board: Board) -> None:
+        super().__init__(settings)
+        self._number = number
+        self._board = board
+
+    def why_unready(self) -> str | None:
+        """A client may fall to any worker, so the node is ready only if all are."""
+        unready = self._board.unready(self.settings.routing.lease_seconds)
+        return super().why_unready() or (f"worker {unready[0]} is not ready" if unready else None)
+
+    def beat(self) -> None:
+        self._board.beat(self._number, is_ready=not super().why_unready())
+        asyncio.get_running_loop().call_later(BEAT_INTERVAL, self.beat)
+
+
+def _die_with_parent(folder: Path) -> None:
+    os.read(sys.stdin.fileno(), 1)
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(1)
+
+
+def main() -> None:
+    settings, number, descriptors, folder = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_die_with_parent, args=[folder], daemon=True).start()
+    configure_logs(settings.node.log_level, settings.node.log_format)
+    structlog.contextvars.bind_contextvars(worker=number)
+    listener, api_listener = (socket.socket(fileno=descriptor) for descriptor in descriptors)
+    try:
+        worker = Worker(settings, number, Board(folder, settings.node.workers))
+        worker.serve(listener, api_listener, worker.beat)
+    except GatewayError as error:
+        sys.exit(f"Error: {error}")
+
+
+if __name__ == "__main__":
+    main()
