@@ -144,12 +144,12 @@ class Hub:
         others = {node_of(name) for name in holders if name != holder.name}
         for node in others & self._nodes:
             await clear_node(holder, node, keep=holder.name)
-        await self._router.lease.clear_strangers(self.name, others - self._nodes)
+        self._router.lease.clear_strangers(self.name, others - self._nodes)
 
     async def _detach(self) -> None:
         for node in [*self._nodes]:
             await clear_node(self.scope, node)
-            await self._router.lease.delist(self.name, node)
+            self._router.lease.delist(self.name, node)
             self._nodes.remove(node)
 
     def _close_all(self, code: Close, reason: str) -> None:

@@ -11,8 +11,7 @@ from anyio.abc import TaskGroup
 
 from gateway.protocol.errors import Unavailable
 from gateway.store import leases
-from gateway.store.presence import clear_node
-from gateway.store.redis import Store
+from gateway.store.redis import PinnedScope, Store
 
 _log = structlog.get_logger()
 
@@ -20,73 +19,110 @@ _RENEWALS_PER_LEASE = 9
 
 
 class Lease:
+    """Works in rounds, each of which renews the lease and records all the tenants that have come or gone."""
+
     def __init__(self, store: Store, seconds: float, tenants: Collection[str], on_lost: Callable[[], None]) -> None:
         """`tenants` is a live view of those with sockets here."""
-        self.node = ""
-        """A new name for each lease, so that a process never inherits what was being cleared away."""
         self._store = store
         self._seconds = seconds
         self._tenants = tenants
         self._on_lost = on_lost
+        self._unrecorded: dict[str, bool] = {}
+        self._suspects: set[tuple[str, str]] = set()
         self._clearing: set[str] = set()
         self._living: set[str] = set()
-        self._taking = anyio.Lock()
+        self._scope: PinnedScope | None = None
+        self._renewed = self._steady_since = time.monotonic()
+        self._due, self._round_over = anyio.Event(), anyio.Event()
+        self._busy = anyio.Lock()
+        self._rename()
 
     async def enlist(self, tenant: str) -> str:
-        """Notes where this node is about to set online bits. Returns the name under which it may."""
-        async with self._taking:
-            if not self.node:
-                node = secrets.token_hex(6)
-                await leases.update_lease(self._store, "take", node, self._seconds)
-                self.node = node
-        node = self.node
-        await leases.enlist(self._store, node, add=[tenant])
-        return node
+        """Notes where this node is about to set online bits. Returns the name under which it may.
 
-    async def delist(self, tenant: str, node: str) -> None:
-        await leases.enlist(self._store, node, remove=[tenant])
+        If the leases' shard is out of reach, the note is made once it is back.
+        """
+        self._unrecorded[tenant] = True
+        self._due.set()
+        with anyio.move_on_after(leases.PATIENCE):
+            await self._round_over.wait()
+        return self.node
 
-    async def clear_strangers(self, tenant: str, nodes: set[str]) -> None:
-        """Clears a tenant of nodes that have no lease, such as those a restored snapshot brought back."""
-        if strangers := nodes - self._living - {self.node}:
-            for node in strangers.difference((await leases.update_lease(self._store, "list")).living):
-                await clear_node(self._store.tenant(tenant), node)
+    def delist(self, tenant: str, node: str) -> None:
+        if node == self.node:  # an earlier name is cleared away as dead
+            self._unrecorded[tenant] = False
+
+    def clear_strangers(self, tenant: str, nodes: set[str]) -> None:
+        """Has a tenant cleared of nodes without a lease, such as those that a restored snapshot brought back."""
+        self._suspects.update((tenant, node) for node in nodes - self._living - {self.node})
 
     async def run(self, tasks: TaskGroup) -> None:
         interval = self._seconds / _RENEWALS_PER_LEASE
-        steady_since = last_renewal = time.monotonic()
         while True:
-            # After an outage every lease is overdue, so the other nodes get time to renew theirs.
-            patient = time.monotonic() - steady_since < self._seconds / 3
-            with suppress(Unavailable):
-                state = await self._renew(expire=not patient and time.monotonic() - last_renewal < 2 * interval)
-                if time.monotonic() - last_renewal > 2 * interval:
-                    steady_since = time.monotonic()
-                    # A failover may have lost the latest entries.
-                    await leases.enlist(self._store, self.node, add=self._tenants if self.node else ())
-                last_renewal = time.monotonic()
-                self._living = set(state.living)
-                for node in set(state.dead) - self._clearing:
-                    self._clearing.add(node)
-                    tasks.start_soon(self._clear, node)
-            await anyio.sleep(interval)
+            async with self._busy:
+                round_over, self._round_over, self._due = self._round_over, anyio.Event(), anyio.Event()
+                try:
+                    await self._do_round(tasks, interval)
+                except Unavailable:
+                    self._scope = None
+                round_over.set()
+            with anyio.move_on_after(interval):
+                await self._due.wait()
 
     async def end(self) -> None:
-        if node := self.node:
-            self.node = ""
-            await leases.update_lease(self._store, "end", node)
+        async with self._busy:
+            node, taken = self.node, self._taken
+            self._rename()
+            self._unrecorded.clear()
+        if taken:
+            await leases.update_lease(await self._store.pin(leases.HASH_TAG), "end", node)
             await leases.clear_dead_node(self._store, node)
 
-    async def _renew(self, expire: bool) -> leases.Leases:
-        node = self.node
-        state = await leases.update_lease(self._store, "renew", node, self._seconds, expire)
-        if node and not state.held and node == self.node:
+    def _rename(self) -> None:
+        self.node = secrets.token_hex(6)
+        """A new name for each lease, so that a process never inherits what was being cleared away."""
+        self._taken = False
+
+    async def _do_round(self, tasks: TaskGroup, interval: float) -> None:
+        scope = await self._store.pin(leases.HASH_TAG)
+        if scope != self._scope:
+            # A failover may have lost the latest entries, or a broken link may have swallowed them.
+            self._unrecorded = dict.fromkeys(self._tenants, True) | self._unrecorded
+        if scope != self._scope or time.monotonic() - self._renewed > 2 * interval:
+            self._scope, self._steady_since = scope, time.monotonic()
+        # After an outage every lease is overdue, so the other nodes get time to renew theirs.
+        judging = time.monotonic() - self._steady_since > self._seconds / 3
+        suspects = set(self._suspects) if judging else set()
+
+        state = await self._renew(scope, expire=judging)
+        self._renewed, self._living = time.monotonic(), set(state.living)
+        changes, self._unrecorded = self._unrecorded, {}
+        if not self._taken and any(changes.values()):
+            await leases.update_lease(scope, "take", self.node, self._seconds)
+            self._taken = True
+        await leases.enlist(scope, self.node, changes)
+
+        self._suspects -= suspects
+        if strangers := [(tenant, node) for tenant, node in suspects if node not in self._living]:
+            tasks.start_soon(self._clear_strangers, strangers)
+        for node in set(state.dead) - self._clearing:
+            self._clearing.add(node)
+            tasks.start_soon(self._clear, node)
+
+    async def _renew(self, scope: PinnedScope, expire: bool) -> leases.Leases:
+        state = await leases.update_lease(scope, "renew", self.node, self._seconds, expire)
+        if self._taken and not state.held:
             _log.warning("This node's lease was lost, so it attaches to its tenants again")
             # Redis may have forgotten the name and not its bits. This has them cleared in due course.
-            await leases.update_lease(self._store, "end", node, self._seconds)
-            self.node = ""
+            await leases.update_lease(scope, "end", self.node, self._seconds)
+            self._rename()
             self._on_lost()
         return state
+
+    async def _clear_strangers(self, strangers: list[tuple[str, str]]) -> None:
+        for tenant, node in strangers:
+            if not await leases.clear_from(self._store, node, [tenant]):
+                self._suspects.add((tenant, node))
 
     async def _clear(self, node: str) -> None:
         with suppress(Unavailable):

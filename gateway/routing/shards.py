@@ -60,14 +60,18 @@ class Shards:
 
     async def run(self, tasks: TaskGroup) -> None:
         topology = self._store.topology
+        layout, complaint = None, ""
         while True:
             await topology.refresh()
+            if complaint != (complaint := str(topology.failure or "")) and complaint:
+                _log.error("Cannot learn which Redis is the primary, so a failover would be missed", cause=complaint)
             for address in topology.primaries - self._tended:
                 self._tended.add(address)
                 tasks.start_soon(self._tend, address)
             for address in self._up.keys() - topology.primaries:
                 self._up[address].subscriber.close("it is no longer a primary")
-            self._announce()
+            if layout != (layout := topology.layout):
+                self._announce()
             await anyio.sleep(_TOPOLOGY_INTERVAL)
 
     def _announce(self) -> None:
@@ -93,10 +97,11 @@ class Shards:
     async def _hold(self, address: Address) -> None:
         links, broken = self._store.links, anyio.Event()
         commands = await links.get(address, "holders")
+        await commands.call("PING")  # the subscriber cannot tell a refused PING from a silent one
         subscriber = await Subscriber.open(address, links.options, links.deadline)
         # A subscriber that Redis dropped for falling behind must take its tenants' lookups with it, and the reverse.
-        subscriber.on_lost = broken.set
-        commands.on_lost = lambda: subscriber.close("its sister link was lost")
+        subscriber.on_lost = lambda _: broken.set()
+        commands.on_lost = subscriber.close
         try:
             await subscriber.check_rights(self._store.keys)
             evicted = await self._check(commands, None)

@@ -53,8 +53,8 @@ class RedisUrl:
                 _, service, *database = path.split("/")
                 path = "/".join(["", *database])
             seeds = [_parse_host(host, 6379 if service is None else 26379) for host in hosts.split(",")]
-            # redis-py would take a mistyped database for database 0.
-            if service == "" or parts.fragment or not re.fullmatch(r"(/\d*)?", path):
+            # redis-py would take a mistyped database for database 0, and half of a password for the port.
+            if service == "" or parts.fragment or "@" in parts.query or not re.fullmatch(r"(/\d*)?", path):
                 raise ValueError
 
         options: dict[str, Any] = dict(parse_url(f"{scheme}://{credentials}{at}{path}?{parts.query}"))

@@ -4,7 +4,8 @@ import asyncio
 import re
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Self, cast
+from functools import partial
+from typing import Any, Literal, Self, cast
 
 import hiredis
 import redis.exceptions
@@ -14,6 +15,7 @@ from gateway.protocol import errors
 from gateway.store.address import Address
 
 Argument = str | bytes | int
+Role = Literal["Redis", "Sentinel"]
 
 _WATCHDOG_TICKS = 5
 
@@ -32,12 +34,11 @@ class UnknownScript(NotNow):
 
 _ERRORS: dict[str, type[errors.GatewayError]] = {
     **dict.fromkeys(["MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN", "LOADING", "READONLY", "MASTERDOWN", "BUSY"], NotNow),
-    "UNBLOCKED": NotNow,
+    **dict.fromkeys(["UNBLOCKED", "NOREPLICAS"], NotNow),
     "NOSCRIPT": UnknownScript,
     "OOM": errors.RedisFull,
-    "NOAUTH": errors.Misconfigured,
-    "NOPERM": errors.Misconfigured,
 }
+_DENIAL = re.compile("NOPERM|ERR The user executing the script|ERR ACL failure")
 # The scripts' own refusals, whose text is meant for the user as it is.
 _REFUSALS: dict[str, type[errors.GatewayError]] = {
     "BADREQUEST": errors.BadRequest,
@@ -50,12 +51,27 @@ _REFUSALS: dict[str, type[errors.GatewayError]] = {
 }
 
 
-def _parse_error(reply: str) -> errors.GatewayError:
+def _bad_login(role: Role, address: Address, cause: str) -> errors.Misconfigured:
+    where = "the URL" if role == "Redis" else "the URL's sentinel_password"
+    return errors.Misconfigured(
+        f"{role} at {address} refused the login: {cause.rstrip('.')}. "
+        f"Check the {role} password, in {where} or GATEWAY_{role.upper()}_PASSWORD."
+    )
+
+
+def _parse_error(role: Role, address: Address, reply: str) -> errors.GatewayError:
     reply = re.sub(r" script: [0-9a-f]{40}, on @user_script:\d+\.$", "", reply)
     code, _, text = reply.partition(" ")
     if code in _REFUSALS:
         return _REFUSALS[code](text)
-    return _ERRORS.get(code, errors.Unavailable)(f"Redis refused: {reply}")
+    if code == "NOAUTH":
+        return _bad_login(role, address, "it needs a password")
+    if _DENIAL.match(reply):
+        return errors.Misconfigured(
+            f"{role} at {address} denies a permission: {text.rstrip('.')}. "
+            "`ACL LOG` there has the details, and docs/redis-topologies.md the rights to give."
+        )
+    return _ERRORS.get(code, errors.Unavailable)(f"{role} refused: {reply}")
 
 
 class Link(asyncio.Protocol):
@@ -65,15 +81,16 @@ class Link(asyncio.Protocol):
     of the cost per message, and nothing is retried or reconnected behind the owner's back.
     """
 
-    def __init__(self, address: Address, writer: asyncio.StreamWriter, deadline: float) -> None:
+    def __init__(self, address: Address, writer: asyncio.StreamWriter, deadline: float, role: Role) -> None:
         self.address = address
         self.lost: LinkLost | None = None
-        self.on_lost: Callable[[], None] | None = None
+        self.on_lost: Callable[[str], None] | None = None
         self.scripts: set[str] = set()
         """Those that were loaded over this link."""
+        self._role = role
         self._writer = writer  # closes the transport if it is collected
         self._transport = cast(asyncio.Transport, writer.transport)
-        self._reader = hiredis.Reader(replyError=_parse_error)
+        self._reader = hiredis.Reader(replyError=partial(_parse_error, role, address))
         self._waiting: deque[asyncio.Future[Any]] = deque()
         self._loop = asyncio.get_running_loop()
         self._deadline = deadline
@@ -82,30 +99,32 @@ class Link(asyncio.Protocol):
         self._transport.set_protocol(self)
 
     @classmethod
-    async def open(cls, address: Address, options: dict[str, Any], deadline: float, role: str = "Redis") -> Self:
+    async def open(cls, address: Address, options: dict[str, Any], deadline: float, role: Role = "Redis") -> Self:
         place = {"host": address.host, "port": address.port} if address.port else {"path": address.host}
-        arguments: dict[str, Any] = (
-            options | place | {"protocol": 2, "socket_timeout": deadline, "socket_connect_timeout": deadline}
-        )
+        deadlines = {"socket_timeout": deadline, "socket_connect_timeout": deadline}
+        arguments: dict[str, Any] = options | place | deadlines | {"protocol": 2, "driver_info": None}
         try:
             connection = arguments.pop("connection_class", Connection)(**arguments)
         except (TypeError, redis.exceptions.RedisError) as error:
             raise errors.Misconfigured(f"The Redis URL has an option that does not apply: {error}") from None
         try:
             await connection.connect()
-        except (redis.exceptions.AuthenticationError, redis.exceptions.ResponseError) as error:
-            raise errors.Misconfigured(f"{role} at {address} refused the login or the database: {error}") from None
+        except redis.exceptions.AuthenticationError as error:
+            raise _bad_login(role, address, str(error)) from None
+        except redis.exceptions.ResponseError as error:
+            cause = str(error).partition(", with args")[0]  # a server that lacks AUTH repeats the password
+            raise errors.Misconfigured(f"{role} at {address} refused the login or the database: {cause}") from None
         except (redis.exceptions.RedisError, OSError) as error:
             raise LinkLost(f"Cannot reach {role} at {address}: {error}") from None
         writer, connection._writer = connection._writer, None
-        return cls(address, writer, deadline)
+        return cls(address, writer, deadline, role)
 
     def call(self, *command: Argument) -> asyncio.Future[Any]:
         """Sends the command at once. Calls made before any is awaited share a round trip."""
         self._write(command)
         reply = self._loop.create_future()
         # A caller may leave at the first failure, and need not hear of the others.
-        reply.add_done_callback(_mark_seen)
+        reply.add_done_callback(mark_seen)
         self._waiting.append(reply)
         if self._watchdog is None:
             self._watchdog = self._loop.call_later(self._deadline / _WATCHDOG_TICKS, self._watch)
@@ -114,14 +133,14 @@ class Link(asyncio.Protocol):
     def close(self, reason: str = "it was closed") -> None:
         if self.lost:
             return
-        self.lost = LinkLost(f"Lost the link to Redis at {self.address}: {reason}.")
+        self.lost = LinkLost(f"Lost the link to {self._role} at {self.address}: {reason}.")
         self._transport.abort()
         if self._watchdog:
             self._watchdog.cancel()
         while self._waiting:
             self._answer(LinkLost(*self.lost.args))
         if self.on_lost:
-            self.on_lost()
+            self.on_lost(reason)
 
     def data_received(self, data: bytes) -> None:
         self._silent_ticks = 0
@@ -164,7 +183,7 @@ class Link(asyncio.Protocol):
             self._watchdog = self._loop.call_later(self._deadline / _WATCHDOG_TICKS, self._watch)
 
 
-def _mark_seen(reply: asyncio.Future[Any]) -> None:
+def mark_seen(reply: asyncio.Future[Any]) -> None:
     if not reply.cancelled():
         reply.exception()
 

@@ -1,42 +1,42 @@
 """The open links to a set of Redis servers."""
 
 import asyncio
-from collections import defaultdict
+from collections.abc import Container
 from typing import Any
 
 from gateway.store.address import Address
-from gateway.store.link import Link, LinkLost
+from gateway.store.link import Link, LinkLost, Role, mark_seen
 
 
 class Links:
     """One link per server and lane. A command that blocks has a lane of its own, so that it delays no other."""
 
-    def __init__(self, options: dict[str, Any], deadline: float, role: str = "Redis") -> None:
+    def __init__(self, options: dict[str, Any], deadline: float, role: Role = "Redis") -> None:
         self.options = options
         self.deadline = deadline
-        self._role = role
+        self._role: Role = role
         self._open: dict[tuple[Address, str], Link] = {}
-        self._opening: defaultdict[tuple[Address, str], asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._failures: dict[tuple[Address, str], LinkLost] = {}
+        self._opening: dict[tuple[Address, str], asyncio.Task[Link]] = {}
 
     async def get(self, address: Address, lane: str = "") -> Link:
+        """Callers share one attempt to connect, which goes on if they leave."""
         key = address, lane
         if (link := self._open.get(key)) and not link.lost:
             return link
-        known_failure = self._failures.get(key)
-        async with self._opening[key]:
-            if (link := self._open.get(key)) and not link.lost:
-                return link
-            # Callers who waited for an attempt share its failure, instead of each taking a turn to time out.
-            if (failure := self._failures.get(key)) and failure is not known_failure:
-                raise LinkLost(*failure.args)
-            try:
-                link = self._open[key] = await Link.open(address, self.options, self.deadline, self._role)
-            except LinkLost as error:
-                self._failures[key] = error
-                raise
-            return link
+        if (attempt := self._opening.get(key)) is None or attempt.done():
+            attempt = self._opening[key] = asyncio.create_task(self._connect(address, lane), name="connect")
+            attempt.add_done_callback(mark_seen)
+        await asyncio.wait([attempt])
+        if attempt.cancelled():
+            raise LinkLost(f"Gave up connecting to {self._role} at {address}.")
+        return attempt.result()
 
-    def close(self) -> None:
-        while self._open:
-            self._open.popitem()[1].close()
+    def close(self, only: Container[Address] | None = None, reason: str = "it was closed") -> None:
+        for key in [key for key in self._opening if only is None or key[0] in only]:
+            self._opening.pop(key).cancel()
+            if link := self._open.pop(key, None):
+                link.close(reason)
+
+    async def _connect(self, address: Address, lane: str) -> Link:
+        link = self._open[address, lane] = await Link.open(address, self.options, self.deadline, self._role)
+        return link

@@ -6,8 +6,10 @@ import math
 import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 import tenacity
 
@@ -48,6 +50,7 @@ class Store:
         self._calls = itertools.count(1)
         self._dropping = asyncio.Lock()
         self._dropped_at = -math.inf
+        self._waits: WeakKeyDictionary[Link, asyncio.Future[int]] = WeakKeyDictionary()
         self._retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type((LinkLost, NotNow)),
             wait=tenacity.wait_random_exponential(multiplier=0.02, max=0.5),
@@ -62,6 +65,9 @@ class Store:
     async def link(self, tenant: str, lane: str = "") -> Link:
         await self.topology.refresh()
         return await self.links.get(self.topology.owner(tenant), lane)
+
+    async def pin(self, tenant: str) -> "PinnedScope":
+        return PinnedScope(await self.link(tenant), self.keys.anchor(tenant))
 
     async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Repeats `attempt` through a reconnect, a failover or a slot move, for twice the timeout."""
@@ -121,24 +127,43 @@ class Store:
     async def drop_logs(self) -> None:
         """Frees each full server of its logs. Resuming clients get a gap, but access data has room again."""
         for address in self.topology.primaries:
-            link = await self.links.get(address)
-            memory = parse_info(await link.call("INFO", "memory"))
-            if 0 < 0.9 * int(memory.get("maxmemory", 0)) < int(memory["used_memory"]):
-                async for keys in self.scan(link, "log"):
-                    for key in keys:
-                        await link.call("DEL", key)  # UNLINK would free it too late for the retry
+            with suppress(LinkLost, NotNow):  # the full one may be another
+                await self._drop_logs(await self.links.get(address))
 
     def close(self) -> None:
         self.topology.close()
         self.links.close()
 
+    async def _drop_logs(self, link: Link) -> None:
+        memory = parse_info(await link.call("INFO", "memory"))
+        if 0 < 0.9 * int(memory.get("maxmemory", 0)) < int(memory["used_memory"]):
+            async for keys in self.scan(link, "log"):
+                for key in keys:
+                    await link.call("DEL", key)  # UNLINK would free it too late for the retry
+
     async def _await_replicas(self, link: Link) -> None:
-        replicas = (await link.call("INFO", "replication")).count(b",state=online,")
-        if replicas and (confirmed := await link.call("WAIT", replicas, int(self.links.deadline * 400))) < replicas:
+        if not (replicas := (await link.call("INFO", "replication")).count(b",state=online,")):
+            return
+        # Replies come in order, so a WAIT that is still unanswered was sent after this caller's write, and covers it.
+        # With one each, a hundred callers would wait for a stalled replica a hundred times over.
+        if (wait := self._waits.get(link)) is None or wait.done():
+            wait = self._waits[link] = link.call("WAIT", replicas, math.ceil(self.links.deadline * 400))
+        if (confirmed := await asyncio.shield(wait)) < replicas:
             raise Unavailable(
                 f"Only {confirmed} of {replicas} replicas confirmed the removal, so a failover could undo it: "
                 "the outcome is unknown. Repeat the call."
             )
+
+
+@dataclass(frozen=True, slots=True)
+class PinnedScope:
+    """Stays on one link, and never retries."""
+
+    link: Link
+    anchor: str
+
+    def run(self, script: Script[T], args: Mapping[str, object], *blobs: bytes) -> Awaitable[T]:
+        return script.run(self.link, self.anchor, args, *blobs)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,12 +2,13 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from typing import Protocol
 
-from gateway.protocol.errors import Unavailable
+from gateway.protocol.errors import Misconfigured, Unavailable
 from gateway.store.address import Address
 from gateway.store.keys import Keys
-from gateway.store.link import Argument, Link, NotNow
+from gateway.store.link import Argument, Link, NotNow, Role
 
 
 class Sink(Protocol):
@@ -19,8 +20,8 @@ class Sink(Protocol):
 class Subscriber(Link):
     """Confirmations look just like the notice of a slot move, so a request counts as done at the PING after it."""
 
-    def __init__(self, address: Address, writer: asyncio.StreamWriter, deadline: float) -> None:
-        super().__init__(address, writer, deadline)
+    def __init__(self, address: Address, writer: asyncio.StreamWriter, deadline: float, role: Role) -> None:
+        super().__init__(address, writer, deadline, role)
         self._channels: dict[bytes, tuple[Sink, bool]] = {}
         self._confirmed: set[Sink] = set()
         self._refusal: Exception | None = None
@@ -42,9 +43,16 @@ class Subscriber(Link):
     async def check_rights(self, keys: Keys) -> None:
         """Finds a missing channel permission before the first client does. No tenant has the empty id."""
         channels = _channels(keys, "")
-        await self._request(("SUBSCRIBE", *channels), ("UNSUBSCRIBE", *channels))
+        try:
+            await self._request(("SUBSCRIBE", *channels), ("UNSUBSCRIBE", *channels))
+            with suppress(NotNow):  # a Cluster checks the rights before it looks whose slot this is
+                await self._request(("SSUBSCRIBE", channels[0]), ("SUNSUBSCRIBE", channels[0]))
+        except Misconfigured as error:
+            raise Misconfigured(f"Cannot subscribe to the channels &{keys.prefix}*. {error}") from None
 
     def close(self, reason: str = "it was closed") -> None:
+        if self.lost:
+            return
         super().close(reason)
         assert self.lost
         for sink, _ in self._channels.values():
@@ -62,7 +70,7 @@ class Subscriber(Link):
         now, channels, read = time.monotonic(), self._channels, self._reader.gets
         while (reply := read()) is not False:
             if isinstance(reply, Exception):
-                self._refusal = reply
+                self._refusal = self._refusal or reply
             elif reply[0] in (b"message", b"smessage"):
                 if found := channels.get(reply[1]):
                     found[0].put(found[1], reply[2], now)

@@ -1,10 +1,12 @@
 """Which Redis server is the primary for a hash slot: the only one, the Sentinels' choice, or a Cluster's owner."""
 
 import asyncio
+import copy
 import math
 import time
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 import anyio
@@ -12,11 +14,14 @@ from redis.crc import key_slot
 
 from gateway.protocol.errors import Misconfigured, Unavailable
 from gateway.store.address import Address, RedisUrl
-from gateway.store.link import NotNow, parse_info
+from gateway.store.link import LinkLost, NotNow, parse_info
 from gateway.store.links import Links
 
 _FRESH_FOR = 0.5
+_PATIENCE = 1.0
 _STRAGGLER_WAIT = 0.25
+_RELAPSE_SECONDS = 10
+_WITNESSES = 5
 _OLDEST_VERSION = 7
 
 
@@ -26,64 +31,93 @@ class _View(NamedTuple):
     epoch: int
     owners: list[tuple[int, Address]]
     """Each with the first slot of its range, in order."""
+    replicas: frozenset[Address] = frozenset()
 
 
 class Topology:
     def __init__(self, url: RedisUrl, links: Links) -> None:
         self.is_cluster = False
+        self.layout: list[tuple[int, Address]] = []
+        """Stops being equal to an earlier one when any slot changes its primary."""
+        self.primaries: set[Address] = set()
+        self.failure: Unavailable | None = None
+        """Why the last question went unanswered."""
         self._url = url
         self._links = links
         self._sentinels = Links(url.sentinel_options or {}, links.deadline, "Sentinel")
-        self._owners: list[tuple[int, Address]] = []
-        self._cluster_nodes: set[Address] = set()
-        self._expires = -math.inf
-        self._refreshing = asyncio.Lock()
-
-    @property
-    def primaries(self) -> set[Address]:
-        return {address for _, address in self._owners}
-
-    @property
-    def layout(self) -> object:
-        """Stops being equal to an earlier one when any slot changes its primary."""
-        return self._owners
+        self._view = _View(0, [])
+        self._confirmed = self._expires = self._patient_until = -math.inf
+        self._asking: asyncio.Task[None] | None = None
 
     def owner(self, hash_tag: str) -> Address:
         """As of the last `refresh`."""
-        if len(self._owners) == 1:
-            return self._owners[0][1]
+        if len(self.layout) == 1:
+            return self.layout[0][1]
         slot = key_slot(hash_tag.encode())
-        return self._owners[bisect_right(self._owners, slot, key=lambda owner: owner[0]) - 1][1]
+        return self.layout[bisect_right(self.layout, slot, key=lambda owner: owner[0]) - 1][1]
 
     def doubt(self) -> None:
         """Makes the next `refresh` ask, after a sign that a primary has changed."""
-        if self.is_cluster or self._url.service:
+        if self._is_changeable:
             self._expires = -math.inf
 
     async def refresh(self) -> None:
-        """Asks again if the last answer is old. An old primary may stay up, so silence proves nothing."""
-        if time.monotonic() < self._expires:
+        """Asks again if the last answer is old. An old primary may stay up, so silence proves nothing.
+
+        While nobody answers, callers go on with the last answer.
+        """
+        if (now := time.monotonic()) < self._expires:
             return
-        async with self._refreshing:
-            if time.monotonic() < self._expires:
-                return
-            try:
-                self._owners = (await self._discover()).owners
-            except Unavailable:
-                if not self._owners:
-                    raise
-            changeable = self.is_cluster or self._url.service
-            self._expires = time.monotonic() + _FRESH_FOR if changeable else math.inf
+        if self._asking is None or self._asking.done():
+            self._asking = asyncio.create_task(self._update(), name="topology")
+            self._patient_until = now + (0 if self.failure else _PATIENCE)
+        if not self.layout:
+            await asyncio.wait([self._asking])
+            if not self.layout:
+                raise copy.copy(self.failure or LinkLost("The links to Redis were closed."))
+        elif now < self._patient_until:
+            await asyncio.wait([self._asking], timeout=self._patient_until - now)
 
     def close(self) -> None:
+        if self._asking:
+            self._asking.cancel()
         self._sentinels.close()
+
+    @property
+    def _is_changeable(self) -> bool:
+        return self.is_cluster or bool(self._url.service)
+
+    async def _update(self) -> None:
+        try:
+            self._adopt(await self._discover())
+            self.failure = None
+        except Unavailable as failure:
+            self.failure = failure
+        if self.layout:
+            self._expires = time.monotonic() + _FRESH_FOR if self._is_changeable else math.inf
+
+    def _adopt(self, view: _View) -> None:
+        # An older epoch comes from a server that is behind. If it lasts, the deployment has been built anew.
+        if view.epoch < self._view.epoch and time.monotonic() < self._confirmed + _RELAPSE_SECONDS:
+            return
+        earlier, self._view, self._confirmed = self.primaries, view, time.monotonic()
+        self.layout, self.primaries = view.owners, {address for _, address in view.owners}
+        if deposed := earlier - self.primaries:
+            self._links.close(deposed, "it is no longer a primary")
 
     async def _discover(self) -> _View:
         if self._url.service:
-            return await _newest_view(self._ask_sentinel, self._url.seeds)
-        if self.is_cluster:
-            return await _newest_view(self._ask_cluster, self.primaries or self._url.seeds, self._cluster_nodes)
-        return await _newest_view(self._ask_seed, self._url.seeds)
+            view = await _newest_view(self._ask_sentinel, self._url.seeds)
+            if not self.layout:
+                # A wrong password should show at the start, but a primary that is being replaced must not.
+                with suppress(LinkLost, NotNow), anyio.move_on_after(_PATIENCE):
+                    await self._ask_seed(view.owners[0][1])
+            return view
+        if not self.layout:
+            return await _newest_view(self._ask_seed, self._url.seeds)
+        nodes = [*self.primaries, *self._view.replicas]
+        witnesses = nodes[: min(max(len(self.primaries), 3), _WITNESSES)]
+        return await _newest_view(self._ask_cluster, witnesses, [*nodes, *self._url.seeds])
 
     async def _ask_seed(self, address: Address) -> _View:
         info = parse_info(await (await self._links.get(address)).call("INFO", "server"))
@@ -93,7 +127,11 @@ class Topology:
         if mode == "sentinel":
             raise Misconfigured(f"{address} is a Sentinel. Use redis+sentinel://{address}/<name of the primary>.")
         self.is_cluster = mode == "cluster"
-        return await self._ask_cluster(address) if self.is_cluster else _View(0, [(0, address)])
+        if self.is_cluster:
+            return await self._ask_cluster(address)
+        if len(self._url.seeds) > 1 and not self._url.service:
+            raise Misconfigured(f"Redis at {address} is not part of a Cluster, so the URL can name only one server.")
+        return _View(0, [(0, address)])
 
     async def _ask_sentinel(self, address: Address) -> _View:
         link, service = await self._sentinels.get(address), self._url.service or ""
@@ -111,14 +149,14 @@ class Topology:
     async def _ask_cluster(self, address: Address) -> _View:
         link = await self._links.get(address, "topology")
         state, ranges = link.call("CLUSTER", "INFO"), link.call("CLUSTER", "SLOTS")
-        owners = []
+        owners, replicas = [], set()
         for first_slot, _, *nodes in await ranges:
             addresses = [Address((node[0] or b"").decode() or address.host, node[1]) for node in nodes]
             owners.append((first_slot, addresses[0]))
-            self._cluster_nodes.update(addresses)
+            replicas.update(addresses[1:])
         if not owners:
             raise NotNow(f"The Redis Cluster at {address} has no slots assigned.")
-        return _View(int(parse_info(await state)["cluster_current_epoch"]), sorted(owners))
+        return _View(int(parse_info(await state)["cluster_current_epoch"]), sorted(owners), frozenset(replicas))
 
 
 async def _newest_view(
@@ -142,7 +180,7 @@ async def _newest_view(
         for address in asked:
             tasks.start_soon(consult, address)
     if views:
-        return max(views)
+        return max(views, key=lambda view: view.epoch)
     if others := set(reserve) - asked:
         return await _newest_view(ask, others)
     raise max(failures, key=lambda failure: isinstance(failure, Misconfigured))

@@ -46,10 +46,10 @@ class SentinelSet(Single):
         for sentinel in self.sentinels:
             # The usual periods, of up to 10 s, would only make every start and repair slow.
             sentinel.call("SENTINEL", "DEBUG", "INFO-PERIOD", 500, "PUBLISH-PERIOD", 250)
-        finder = redis.Sentinel(  # type: ignore[no-untyped-call]
+        finder = redis.Sentinel(
             [(HOST, sentinel.port) for sentinel in self.sentinels], sentinel_kwargs=self.sentinels[0].login
         )
-        self.client = self._running.enter_context(finder.master_for(SERVICE, **self.servers[0].login))  # type: ignore[no-untyped-call]
+        self.client = self._running.enter_context(finder.master_for(SERVICE, **self.servers[0].login))
 
     def _url(self, scheme: str, login: str) -> str:
         return f"{scheme}+sentinel://{login}{','.join(f'{HOST}:{each.port}' for each in self.sentinels)}/{SERVICE}"

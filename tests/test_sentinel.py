@@ -1,0 +1,119 @@
+"""Following a Sentinel failover, and waiting for replicas."""
+
+import asyncio
+
+import pytest
+
+from gateway import Backend, Unavailable
+from loadtest.local_redis import Single
+from tests.support.topologies import restricted, traffic
+from tests.support.waiting import eventually, settles_on
+
+
+@pytest.fixture
+def sentinels():
+    with restricted("sentinel", sentinel_password="another p@ssword") as deployment:
+        yield deployment
+
+
+@pytest.fixture
+async def acme(sentinels):
+    async with Backend(sentinels.url) as backend:
+        acme = backend.tenant("acme")
+        await acme.join("developers", ["ada", "bob"])
+        await acme.grant("developers", ["eng"])
+        sentinels.primary().call("WAIT", 1, 0)
+        yield acme
+
+
+@pytest.mark.parametrize("fault", ["killed", "frozen", "cut off"])
+async def test_node_and_sdk_follow_a_failover(sentinels, acme, start_node, connect, fault):
+    node = start_node(sentinels.url)
+    old, new = sentinels.servers
+    async with traffic(acme, await connect(node, acme, "ada")) as flows:
+        {"killed": old.kill, "frozen": old.freeze, "cut off": lambda: sentinels.cut_off(old)}[fault]()
+        await asyncio.to_thread(sentinels.promote, new)
+        await eventually(lambda: new.call("PUBSUB", "SHARDNUMSUB", "messages:{acme}")[1] == 1)
+        await flows()
+    await settles_on(lambda: acme.online("eng"), ["ada"])
+    assert node.is_ready()
+    if fault == "cut off":
+        assert old.client.role()[0] == b"master"
+        assert not [client for client in old.client.client_list() if client["user"] == "gateway"]
+
+
+async def test_a_lost_tail_is_not_reported_as_complete(sentinels, acme, start_node, connect):
+    node = start_node(sentinels.url)
+    old, new = sentinels.servers
+    ada = await connect(node, acme, "ada")
+    await acme.revoke("nobody", ["eng"])  # which returns once the replica has all that came before
+    sentinels.cut_off(old)
+    await acme.publish_many([{"teams": ["eng"], "data": number} for number in range(10)])
+    assert await ada.data(acme) == [*range(10)]
+    await ada.close()
+    old.kill()
+    await asyncio.to_thread(sentinels.promote, new)
+    await acme.publish_many([{"teams": ["eng"], "data": number} for number in range(10, 30)])
+    back = await connect(node, acme, "ada", ada.cursor)
+    assert (await back.receive())["reason"] == "reset"
+
+
+async def test_an_acknowledged_removal_survives_the_primary(sentinels, acme, start_node, connect):
+    node = start_node(sentinels.url)
+    old, new = sentinels.servers
+    ada, bob = await connect(node, acme, "ada"), await connect(node, acme, "bob")
+    await acme.leave("developers", ["bob"])
+    old.kill()
+    await asyncio.to_thread(sentinels.promote, new)
+    await acme.publish("secret", teams=["eng"])
+    assert (await ada.until("message"))["data"] == "secret"
+    assert await bob.data(acme) == []
+
+
+async def test_work_goes_on_while_no_sentinel_answers(sentinels, acme, start_node, connect):
+    node = start_node(sentinels.url, "--redis-timeout", 2)
+    ada = await connect(node, acme, "ada")
+    async with traffic(acme, ada):
+        for sentinel in sentinels.sentinels:
+            sentinel.freeze()
+        await eventually(lambda: "a failover would be missed" in node.log)
+    assert node.is_ready()
+    assert not ada.was_reset
+
+
+async def test_removals_wait_for_a_connected_replica():
+    with Single(replicas=1) as deployment:
+        primary, replica = deployment.servers
+        async with Backend(primary.url, timeout=3) as careful, Backend(primary.url, wait_for_replicas=False) as hasty:
+            acme = careful.tenant("acme")
+            await acme.join("developers", range(50))
+            await acme.grant("developers", ["eng"], write=True)
+            replica.freeze()
+            removals = [acme.leave("developers", [user]) for user in range(50)]
+            removals += [acme.grant("developers", ["eng"]), acme.revoke("admins", ["eng"]), acme.disconnect("ada")]
+            for outcome in await asyncio.gather(*removals, return_exceptions=True):
+                assert isinstance(outcome, Unavailable)
+                assert "0 of 1 replicas" in str(outcome) and "outcome is unknown" in str(outcome)
+            assert primary.client.info("commandstats")["cmdstat_wait"]["calls"] < 10
+
+            await acme.join("developers", ["ada"])
+            await hasty.tenant("acme").leave("developers", ["ada"])
+            replica.revive()
+            await eventually(lambda: primary.call("WAIT", 1, 100))
+            await acme.leave("developers", [0])
+            replica.kill()
+            await eventually(lambda: not primary.client.info("replication")["connected_slaves"])
+            await acme.leave("developers", [1])
+
+
+async def test_a_replica_is_not_taken_for_a_primary(start_node):
+    with Single(replicas=1) as deployment:
+        replica = deployment.servers[1]
+        node = start_node(replica.url, ready=False)
+        await eventually(lambda: "is a replica" in node.log)
+        assert not node.is_ready()
+        async with Backend(replica.url, timeout=0.5) as backend:
+            with pytest.raises(Unavailable):
+                await backend.tenant("acme").join("developers", ["ada"])
+        replica.call("REPLICAOF", "NO", "ONE")
+        await eventually(node.is_ready)
