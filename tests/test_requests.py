@@ -161,3 +161,26 @@ async def test_the_first_frame_must_authenticate(node, dial, frame):
     await peer.socket.send(frame)
     assert await peer.close_code() == 4401
     assert peer.socket.close_reason
+
+
+def masked(opcode, payload, length=None):
+    """A client's frame with an all-zero mask. `length` spells its size in a longer form than it needs."""
+    return bytes([0x80 | opcode]) + (length or bytes([0x80 | len(payload)])) + bytes(4) + payload
+
+
+async def test_frames_cut_anywhere_never_mix_between_sockets(acme, node, connect):
+    ada, bob = await connect(node, acme, "ada"), await connect(node, acme, "bob")
+    unwatch = b'{"op":"unwatch","team":"eng","ref":"ada"}'
+    stream = masked(1, unwatch) + masked(1, unwatch, b"\xfe\x00" + bytes([len(unwatch)])) + masked(1, unwatch)
+    for byte in stream:
+        ada.socket.transport.write(bytes([byte]))
+        assert await bob.request(op="unwatch", team="eng", ref="bob") == {"op": "ok", "ref": "bob"}
+    assert await ada.frames(acme) == [{"op": "ok", "ref": "ada"}] * 3
+
+
+@pytest.mark.parametrize("last", [masked(8, b"\x03\xe8"), b"\xff" * 20], ids=["close", "nonsense"])
+async def test_a_refused_frame_and_the_end_in_one_read(node, dial, last):
+    peer = await dial(node)
+    peer.socket.transport.write(masked(1, b"no token") + last)
+    assert await peer.close_code() in (1000, 1002)
+    assert node.is_ready() and "Traceback" not in node.log

@@ -25,7 +25,7 @@ def too_slow(stalled: Iterable[OutboxT], now: float, per_socket: int, per_proces
         stall.over_cap_since = (stall.over_cap_since or now) if size > per_socket else None
         # A large frame is one object however many wait for it, so it counts once.
         charge = size
-        for frame in (stall.piece or b"", *outbox.frames[:_FRAMES_EXAMINED]):
+        for frame in (stall.piece, *outbox.frames[:_FRAMES_EXAMINED]):
             if len(frame) > PIECE_BYTES:
                 charge -= len(frame) if id(frame) in shared else 0
                 shared.add(id(frame))

@@ -18,8 +18,10 @@ class Stall:
     """Why an outbox cannot simply be written out, and what that costs. Most sockets never have one."""
 
     progressed_at: float
-    piece: bytes | None = None
-    """The write that the kernel has not taken whole."""
+    blocked: bool = False
+    """The kernel has not taken the last write whole."""
+    piece: bytes = b""
+    """That write, if it may be a frame that others share."""
     ahead: int | None = None
     """While frames are held back: how many at the front are not."""
     on_written: Callable[[Any], None] | None = None
@@ -79,7 +81,7 @@ class Outbox(asyncio.Protocol):
 
     def flush(self) -> None:
         """Writes what it may in pieces, until the kernel takes no more."""
-        while not ((stall := self.stall) and stall.piece):
+        while not ((stall := self.stall) and stall.blocked):
             sendable = len(self.frames) if stall is None or stall.ahead is None else stall.ahead
             if not sendable:
                 return self._drained()
@@ -93,18 +95,20 @@ class Outbox(asyncio.Protocol):
                 if stall.ahead is not None:
                     stall.ahead -= count
             self.write(piece)
+            if self.stall and self.stall.blocked:
+                self.stall.piece = piece
         return None
 
     def write(self, piece: bytes) -> None:
-        transport = self.transport
-        if not transport.is_closing():
-            transport.write(piece)
-            if transport.get_write_buffer_size():
-                self._stall().piece = piece
+        if not self.transport.is_closing():
+            self.transport.write(piece)
+
+    def pause_writing(self) -> None:
+        self._stall().blocked = True
 
     def resume_writing(self) -> None:
         if stall := self.stall:
-            stall.piece, stall.progressed_at = None, time.monotonic()
+            stall.blocked, stall.piece, stall.progressed_at = False, b"", time.monotonic()
             # The transport is in the middle of its own bookkeeping.
             asyncio.get_running_loop().call_soon(self.flush)
 

@@ -17,6 +17,7 @@ from gateway.sockets.auth import Authenticator
 from gateway.sockets.caps import too_slow
 from gateway.sockets.client import SWEEP_INTERVAL, Client
 from gateway.sockets.settings import SocketSettings
+from gateway.sockets.wires import Wires
 
 _SPARE_SOCKETS = 16
 """Accepted beyond the limit, to answer health checks and to tell clients to try again."""
@@ -47,6 +48,7 @@ class SocketServer:
         self.limits = router.limits
         self.origins = {origin.lower().rstrip("/") for origin in settings.allowed_origins}
         self.authenticator = authenticator
+        self.wires = Wires(settings.max_frame_bytes)
         self.router = router
         self.tasks = tasks
         self.clients: set[Client] = set()

@@ -1,7 +1,6 @@
 """The WebSocket protocol on one connection, with no task or timer of its own."""
 
 import asyncio
-import logging
 import time
 from http import HTTPStatus
 from typing import TYPE_CHECKING, cast
@@ -12,7 +11,7 @@ from websockets.server import ServerProtocol
 
 from gateway.protocol.frames import Close
 from gateway.routing.warnings import warn
-from gateway.sockets import metrics
+from gateway.sockets import metrics, wires
 from gateway.sockets.outbox import Outbox
 from gateway.sockets.states import TRANSITIONS, Event, State
 
@@ -25,18 +24,18 @@ _LONGEST_REASON = 123
 
 # Real cookies pass the library's default of 8 KB. `_LONGEST_REQUEST` bounds the whole.
 http11.MAX_LINE_LENGTH = _LONGEST_REQUEST // 2
-# At debug level the library logs frames, and the first one holds the token.
-_SILENT = logging.Logger("gateway.websocket", logging.CRITICAL)
 
 
 class WebSocket(Outbox):
-    __slots__ = ("due", "fragments", "heard_at", "received", "server", "state", "window_ends", "wire")
+    __slots__ = ("due", "fragments", "heard_at", "received", "server", "state", "unparsed", "window_ends", "wire")
 
     def __init__(self, server: "SocketServer") -> None:
         super().__init__(server.stalled)
         self.server = server
         self.state = State.HANDSHAKE
-        self.wire = ServerProtocol(state=protocol.State.OPEN, max_size=server.settings.max_frame_bytes, logger=_SILENT)
+        self.wire: ServerProtocol | None = None
+        self.unparsed = 0
+        """Bytes that `wire` may still hold."""
         self.fragments: bytearray | None = None
         """Of the HTTP request, and later of a message."""
         self.heard_at = self.window_ends = time.monotonic()
@@ -67,8 +66,7 @@ class WebSocket(Outbox):
             super().send(frame)
 
     def ping(self) -> None:
-        self.wire.send_ping(b"")
-        self.send_ahead(self.wire.data_to_send())
+        self.send_ahead([wires.PING])
 
     def close(self, code: Close, reason: str) -> None:
         """Sends what is queued first, unless that is the trouble. After `close_timeout` it is aborted."""
@@ -78,9 +76,11 @@ class WebSocket(Outbox):
             metrics.CLOSES.labels(code.value).inc()
             self.advance(Event.CLOSE)
             self.discard_unsent(only_held=code is not Close.TOO_SLOW)
-            self.wire.send_close(code, reason.encode()[:_LONGEST_REASON].decode(errors="ignore"))
-            self.send_ahead(self.wire.data_to_send())
+            wire = self.wire = self.wire or self.server.wires.borrow()
+            if wire.state is protocol.State.OPEN:  # else the client's own close came in the same read
+                wire.send_close(code, reason.encode()[:_LONGEST_REASON].decode(errors="ignore"))
             self.transport.resume_reading()
+            self._reply(wire)
 
     def abort(self) -> None:
         if self.is_open:
@@ -97,32 +97,40 @@ class WebSocket(Outbox):
         self.discard_unsent()
         self.stall = None
         self.stalled.discard(self)
-        self.wire.parser.close()  # it refers back to the protocol, which would leave both to the cycle collector
+        if self.wire:
+            wires.discard(self.wire)
 
     def data_received(self, data: bytes) -> None:
         self.heard_at = time.monotonic()
         if self.state is State.HANDSHAKE:
             self._read_request(data)
             return
-        wire = self.wire
+        wire = self.wire = self.wire or self.server.wires.borrow()
         wire.receive_data(data)
+        self.unparsed += len(data)
         for frame in wire.events_received():
-            if self.is_open and isinstance(frame, Frame):
-                self._on_frame(frame)
-        if replies := wire.data_to_send():
-            self._reply(replies)
-
-    def _reply(self, replies: list[bytes]) -> None:
-        """The library's own answers: pongs, and a close that ends in an empty item."""
-        if replies[-1]:
+            assert isinstance(frame, Frame)
+            self.unparsed -= wires.least_size(frame)
             if self.is_open:
-                self.send_ahead(replies)
+                self._on_frame(frame)
+        self._reply(wire)
+        if not self.unparsed and self.fragments is None and wire.state is protocol.State.OPEN:
+            self.wire = None
+            self.server.wires.give_back(wire)
+
+    def _reply(self, wire: ServerProtocol) -> None:
+        """Sends what the library has to say: pongs, a close, and an empty item for the end of the stream."""
+        if not (replies := wire.data_to_send()):
+            return
+        if replies[-1]:
+            self.send_ahead(replies)
             return
         if self.is_open:
             self.advance(Event.CLOSE)
+        if len(replies) > 1:
             self.discard_unsent()
             self.send_ahead(replies[:-1])
-        if self.wire.parser_exc is None:
+        if wire.parser_exc is None:
             self.transport.close()
         elif not self.stall and not self.transport.is_closing():
             self.transport.write_eof()  # closing on unread input would reset the connection, and lose the close code
@@ -161,8 +169,7 @@ class WebSocket(Outbox):
                 self.data_received(bytes(rest))
 
     def _answer_request(self, head: bytearray) -> None:
-        # It has a protocol object of its own, which would keep the request's headers for as long as it lives.
-        handshake = ServerProtocol(logger=_SILENT)
+        handshake = ServerProtocol(logger=wires.SILENT)
         handshake.receive_data(head)
         for request in handshake.events_received():
             assert isinstance(request, http11.Request)
@@ -170,7 +177,7 @@ class WebSocket(Outbox):
             if request.method == "HEAD":
                 response.body = b""
             handshake.send_response(response)
-        handshake.parser.close()
+        wires.discard(handshake)
         self.write(b"".join(handshake.data_to_send()))
         if handshake.state is protocol.State.OPEN:
             self.advance(Event.UPGRADED)

@@ -103,7 +103,10 @@ class Lane:
             elif frames:
                 piece = _join(frames)
                 frames.clear()
-                outbox.write(piece)
+                try:  # noqa: SIM105 (a context manager would cost every write)
+                    outbox.transport.write(piece)
+                except RuntimeError:  # the transport has just closed, and is about to say so
+                    pass
         self.active = bool(self._round or self._deliveries)
         return len(outboxes)
 
