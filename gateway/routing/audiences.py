@@ -1,5 +1,6 @@
 """Which of this node's sockets a message is for: resolved in Redis, then remembered."""
 
+import sys
 from collections import OrderedDict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -56,7 +57,8 @@ class Audiences:
             self._cache.update((team, Audience()) for team in teams)
             return []
         changed, suspects = self._invalidate(changes) if changes else (set(), ())
-        missing = [*teams.difference(self._cache).union(changed)]
+        # As the very strings in the members' teams, which are then found without being read.
+        missing = [*map(sys.intern, teams.difference(self._cache).union(changed))]
         hits = teams.difference(missing)
         metrics.CACHE_HITS.inc(len(hits))
         for team in hits:

@@ -4,7 +4,7 @@ import msgspec
 
 from gateway.protocol import events
 from gateway.protocol.errors import BadRequest
-from gateway.protocol.limits import KIB, Limits
+from gateway.protocol.limits import MIB, Limits
 from gateway.protocol.messages import Message, parse_accepted, parse_raw
 from gateway.protocol.segments import Narrowing
 from gateway.routing import metrics
@@ -12,7 +12,7 @@ from gateway.routing.inbox import Inbox
 from gateway.routing.warnings import warn
 from gateway.store.presence import Holder
 
-_BATCH_BYTES = 256 * KIB
+_BATCH_BYTES = MIB
 
 
 class Batch:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -29,6 +29,8 @@ from gateway.store.presence import ATTACH_MARKER, Admission, Holder
 
 if TYPE_CHECKING:
     from gateway.routing.watches import Watches
+
+_DELIVERIES_PER_TURN = 100_000
 
 
 class Restarted(Unavailable):
@@ -145,14 +147,18 @@ class Pipeline:
                 sum(1 for item in batch.items if isinstance(item, Message) and item.teams)
             )
 
-        routed = delivered = 0
-        for item in batch.items:
-            if isinstance(item, Message):
-                routed += 1
-                delivered += self._deliver(item, "", "")
-            else:
-                routed += len(item[1])
-                delivered += self._apply(*item)
+        routed = delivered = paused_at = 0
+        split, broadcast = self.audiences.split, self._tenant.fanout.broadcast
+        for message, sender, cursor in self._unfold(batch):
+            routed += 1
+            for team, recipients in split(message):
+                if recipients:
+                    broadcast(recipients, frames.message(message, team, sender, cursor))
+                    delivered += len(recipients)
+            if delivered - paused_at > _DELIVERIES_PER_TURN:
+                paused_at, pause_began = delivered, time.perf_counter()
+                await anyio.lowlevel.checkpoint()
+                started += time.perf_counter() - pause_began
         self.audiences.trim()
         metrics.MESSAGES.inc(routed)
         metrics.DELIVERIES.inc(delivered)
@@ -165,24 +171,36 @@ class Pipeline:
             for socket, admission in self._admissions.take(batch.marker):
                 self._admit(socket, admission)
 
-    def _deliver(self, message: Message, sender: str, cursor: str) -> int:
-        delivered = 0
-        for team, recipients in self.audiences.split(message):
-            if recipients:
-                self._tenant.fanout.broadcast(recipients, frames.message(message, team, sender, cursor))
-                delivered += len(recipients)
-        return delivered
+    def _unfold(self, batch: Batch) -> Iterator[tuple[Message, str, str]]:
+        """Each message with its sender and cursor. The events among them take effect as they are passed."""
+        for item in batch.items:
+            if isinstance(item, Message):
+                yield item, "", ""
+                continue
+            event, messages = item
+            if event.epoch != self.holder.seen.epoch:
+                raise Restarted("Redis has lost the tenant, and begun it anew.")
+            if isinstance(event, events.Logged):
+                yield from self._unfold_logged(event, messages)
+            elif isinstance(event, events.Live):
+                yield from ((message, event.sender, "") for message in messages)
+            else:
+                self._apply(event, messages)
 
-    def _apply(self, event: events.Event, messages: list[Message]) -> int:
-        """Returns how many deliveries it made."""
+    def _unfold_logged(self, event: events.Logged, messages: list[Message]) -> Iterator[tuple[Message, str, str]]:
         seen = self.holder.seen
-        if event.epoch != seen.epoch:
-            raise Restarted("Redis has lost the tenant, and begun it anew.")
+        if (event.first, event.previous_tag) != (seen.seq + 1, seen.tag):
+            raise Restarted("Redis has lost messages from the log.")
+        for seq, message in enumerate(messages, event.first):
+            self.position = Cursor(event.epoch, seq, event.tag)
+            yield message, event.sender, str(self.position)
+        seen.seq, seen.tag = event.last, event.tag
+        if event.checkpoint:
+            self._tenant.fanout.broadcast(self.roster.sockets, frames.pong(str(self.position)))
+
+    def _apply(self, event: events.Event, messages: list[Message]) -> None:
+        seen = self.holder.seen
         match event:
-            case events.Logged():
-                return self._deliver_logged(event, messages)
-            case events.Live():
-                return sum(self._deliver(message, event.sender, "") for message in messages)
             case events.Typing():
                 [(_, recipients)] = self.audiences.split(messages[0])
                 self._tenant.fanout.broadcast(recipients, frames.typing(event.team, event.user))
@@ -198,20 +216,6 @@ class Pipeline:
                 self._tenant.watches.presence_changed(event.users)
             case events.Restart() if event.holder in (None, self.holder.name):
                 raise Restarted("Another process announced a reset, or took this node for dead.")
-        return 0
-
-    def _deliver_logged(self, event: events.Logged, messages: list[Message]) -> int:
-        seen = self.holder.seen
-        if (event.first, event.previous_tag) != (seen.seq + 1, seen.tag):
-            raise Restarted("Redis has lost messages from the log.")
-        delivered = 0
-        for seq, message in enumerate(messages, event.first):
-            delivered += self._deliver(message, event.sender, str(Cursor(event.epoch, seq, event.tag)))
-        seen.seq, seen.tag = event.last, event.tag
-        self.position = seen.cursor
-        if event.checkpoint:
-            self._tenant.fanout.broadcast(self.roster.sockets, frames.pong(str(self.position)))
-        return delivered
 
     def _kick(self, user: str | None) -> None:
         # Those in the lobby need no looking after: their admission comes later, and checks their token.
