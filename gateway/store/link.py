@@ -60,7 +60,7 @@ def _bad_login(role: Role, address: Address, cause: str) -> errors.Misconfigured
 
 
 def _parse_error(role: Role, address: Address, reply: str) -> errors.GatewayError:
-    reply = re.sub(r" script: [0-9a-f]{40}, on @user_script:\d+\.$", "", reply)
+    reply = re.sub(r" script: (?:[0-9a-f]{40}, )?on @user_script:\d+\.$", "", reply)
     code, _, text = reply.partition(" ")
     if code in _REFUSALS:
         return _REFUSALS[code](text)
