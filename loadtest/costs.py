@@ -28,7 +28,8 @@ def costs(redis: RedisServer, operation: str, rows: list[Row]) -> Iterator[Row]:
     before = clocks()
     yield row
     row.update(zip(("s", "client CPU s", "Redis CPU s"), map(float.__sub__, clocks(), before), strict=True))
-    slow = [entry["duration"] / 1000 for entry in redis.client.slowlog_get(-1)]
+    entries = redis.client.slowlog_get(-1)
+    slow = [entry["duration"] / 1000 for entry in entries if not entry["command"].startswith(b"SLOWLOG")]
     row["longest command, ms"] = max(slow, default=None)
     row["commands over 50 ms"] = sum(duration > 50 for duration in slow)
 

@@ -1,6 +1,6 @@
 """Reading a tenant's whole graph, a page at a time. Whatever does not change meanwhile is read as it is."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 from gateway.store.link import Link
 from gateway.store.redis import TenantScope
@@ -10,7 +10,7 @@ _USERS = Script[list[bytes]]("users")
 _GRANTS = Script("grants", list[tuple[str, str, bool]])
 
 
-async def scan_users(tenant: TenantScope) -> AsyncIterator[list[tuple[str, str, list[str]]]]:
+async def scan_users(tenant: TenantScope) -> AsyncIterator[Iterator[tuple[str, str, list[str]]]]:
     """Each user's id, index and groups. A user may come more than once."""
     store, cursor = tenant.store, b"0"
     link: Link | None = None
@@ -25,7 +25,8 @@ async def scan_users(tenant: TenantScope) -> AsyncIterator[list[tuple[str, str, 
         cursor, page = await store.persist(read_page)
         fields = page.decode().split("\t")
         lines = (record.split("\n") for record in fields[1::2])
-        yield [(user, line[0], line[1:-1]) for user, line in zip(fields[::2], lines, strict=False) if user]
+        # Lazily, because a page of live lists makes the garbage collector go through the caller's huge sets.
+        yield ((user, line[0], line[1:-1]) for user, line in zip(fields[::2], lines, strict=False) if user)
 
 
 async def read_grants(scope: Scope) -> dict[str, dict[str, bool]]:
