@@ -36,9 +36,11 @@ function kinds.bucket(segment)
   local planes, bits = planes_of(experiment), {}
   for plane in ipairs(planes) do bits[plane] = bit_of(code, plane) end
   combine('AND', SCRATCH, unpack(where(planes, bits, 1)))
-  for _, name in ipairs(where(planes, bits, 0)) do
+  local unset = where(planes, bits, 0)
+  if #unset > 0 then
+    combine('OR', SPARE, unpack(unset))
     -- Not AND NOT, which would lose all that lies past the end of a shorter plane.
-    combine('AND', SPARE, SCRATCH, name)
+    combine('AND', SPARE, SPARE, SCRATCH)
     combine('XOR', SCRATCH, SCRATCH, SPARE)
   end
   return intersect(SCRATCH, within)
