@@ -195,29 +195,33 @@ class Client:
             try:
                 await self._hold_link()
             except Exception as error:
-                self._judge(error)
+                cause = self._judge(error)
                 if self._on_disconnect:
-                    self._on_disconnect(error)
+                    self._on_disconnect(cause)
             if time.monotonic() - self._welcomed_at > _STEADY_SECONDS:
                 attempts = 0
             await self._back_off(attempts)
             attempts += 1
 
-    def _judge(self, error: Exception) -> None:
-        """Raises if another attempt would not help. Before the first welcome, that is most likely a wrong argument."""
+    def _judge(self, error: Exception) -> Exception:
+        """Returns the cause if another attempt may help, and else raises it.
+
+        Before the first welcome, a failure to connect is most likely a wrong argument.
+        """
         if isinstance(error, ConnectionClosed) and (close := error.rcvd):
+            cause = f"The gateway closed the socket with {close.code}: {close.reason}"
             if close.code == Close.BAD_TOKEN and self.user is not None and callable(self._source):
                 self._token = None
             elif close.code in (Close.BAD_TOKEN, Close.KICKED):
-                raise Forbidden(f"The gateway closed the socket with {close.code}: {close.reason}") from None
-        elif self.user is not None:
-            return
-        elif isinstance(error, InvalidURI):
+                raise Forbidden(cause) from None
+            return Unavailable(cause)
+        if self.user is not None:
+            return error
+        if isinstance(error, InvalidURI):
             raise BadRequest(f"{error}. It should look like ws://127.0.0.1:8000/ws.") from None
-        elif isinstance(error, OSError | ValueError | InvalidHandshake | ConnectionClosed | msgspec.DecodeError):
+        if isinstance(error, OSError | ValueError | InvalidHandshake | ConnectionClosed | msgspec.DecodeError):
             raise Unavailable(f"Cannot connect to {self.url}: {error}") from None
-        else:
-            raise error
+        raise error
 
     async def _back_off(self, attempts: int) -> None:
         least, most = self._delays
