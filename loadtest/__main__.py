@@ -13,6 +13,8 @@ app.command("loadtest.segments:segments")
 app.command("loadtest.access:access")
 app.command("loadtest.large:large")
 app.command("loadtest.chaos.command:chaos")
+app.command("loadtest.resume:resume")
+app.command("loadtest.soak:soak")
 
 if __name__ == "__main__":
     try:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from loadtest.check import Faults, check
 from loadtest.churn import Churn, Outcome
-from loadtest.crowd import Crowd
+from loadtest.crowd import LINGER_SECONDS, Crowd
 from loadtest.machine import Cores
 from loadtest.meter import Meter, Usage, resident_bytes
 from loadtest.publisher import publish
@@ -26,8 +26,6 @@ MAX_GROWTH = 0.05
 MAX_STEAL = 0.03
 MAX_STRANGERS = 0.1
 BUSY = 0.9
-PATIENCE_SECONDS = 5.0  # what has not come after this much silence is lost
-LINGER_SECONDS = 0.05  # to hear what comes after all that was owed
 
 
 @dataclass(frozen=True)
@@ -83,7 +81,7 @@ def helper_processes() -> Executor:
 class Bench:
     def __init__(self, server: Server, process: psutil.Process, crowd: Crowd, cores: Cores, helpers: Executor) -> None:
         self.server, self.model, self.feed = server, server.model, server.feed()
-        self._process, self._crowd, self._cores, self._helpers = process, crowd, cores, helpers
+        self.process, self._crowd, self._cores, self._helpers = process, crowd, cores, helpers
         self._next_number = FIRST_NUMBER
         self._churn = Churn.plan(self.model, server) if self.model.workload.churns else None
         self.connected = self._connect()
@@ -98,19 +96,19 @@ class Bench:
         handshakes = [self.server.handshake(client) for client in self.model.clients]
         first = len(handshakes) // 50  # these pay for what a server sets up once
         self._crowd.connect(handshakes[:first])
-        before, meter = resident_bytes(self._process), Meter(self._process, self._cores)
+        before, meter = resident_bytes(self.process), Meter(self.process, self._cores)
         with _no_collections():
             self._crowd.connect(handshakes[first:])
         usage, sockets = meter.read(), len(handshakes) - first
         time.sleep(0.2)
-        return Connected(sockets / usage.seconds, (resident_bytes(self._process) - before) / sockets, usage)
+        return Connected(sockets / usage.seconds, (resident_bytes(self.process) - before) / sockets, usage)
 
     def step(self, rate: float, seconds: float, linger: float = LINGER_SECONDS) -> Step:
         """Offers `rate` messages a second, waits for the last of them, and checks who received what."""
         model, crowd, first = self.model, self._crowd, self._next_number
         drawn = model.draw(max(1, round(rate * seconds)))
         self._next_number += len(drawn)
-        owed, meter = int(model.counts_owed(drawn).sum()), Meter(self._process, self._cores)
+        owed, meter = int(model.counts_owed(drawn).sum()), Meter(self.process, self._cores)
         with _no_collections():
             job = self._helpers.submit(publish, self.feed, model.targets, drawn, first, model.workload.data_bytes, rate)
             while not crowd.received and not job.done():
@@ -120,7 +118,7 @@ class Bench:
             while not job.done():
                 crowd.pump()
             usage, published = meter.read(), job.result()
-            self._drain(owed, linger)
+            crowd.drain(owed, linger)
             delivered = crowd.received
             verdict = check(model, drawn, first, *crowd.take())
         churned = churn.result() if churn else Outcome()
@@ -141,14 +139,6 @@ class Bench:
             faults=verdict.faults,
             usage=usage,
         )
-
-    def _drain(self, owed: int, linger: float) -> None:
-        crowd, heard_at = self._crowd, time.monotonic()
-        while time.monotonic() - heard_at < (PATIENCE_SECONDS if crowd.received < owed else linger):
-            before = crowd.received
-            crowd.pump(hurry=True)
-            if crowd.received > before:
-                heard_at = time.monotonic()
 
 
 @contextmanager

@@ -20,6 +20,8 @@ HANDSHAKE_SECONDS = 30
 TICK_SECONDS = 0.002
 SWEEP_SECONDS = 0.25  # reading a counted socket only this often makes each read worth its system call
 PONG_SECONDS = 20
+PATIENCE_SECONDS = 5.0  # what has not come after this much silence is lost
+LINGER_SECONDS = 0.05  # to hear what comes after all that was owed
 OVERLAP = len(MARK) - 1
 
 
@@ -87,6 +89,8 @@ class Crowd:
                 heard += (chunk := link.recv(65536))
                 if not chunk or not heard.startswith(b"HTTP/1.1 101"[: len(heard)]):
                     raise SetupError(f"The server refused a client: {heard[-300:]!r}")
+        receiver.count, receiver.tail = heard.count(MARK), heard[-OVERLAP:]  # a replay may come with the welcome
+        self.received += receiver.count
         if timed:
             receiver.chunks.append((monotonic(), heard.partition(END_OF_HEADERS)[2]))
         (self._timed if timed else self._counted).register(link, select.EPOLLIN)
@@ -104,6 +108,14 @@ class Crowd:
                 self._read(self._by_descriptor[descriptor])
             self._keep_alive(now)
             self._next_tick = min(self._next_tick, now + TICK_SECONDS)
+
+    def drain(self, owed: int, linger: float = LINGER_SECONDS) -> None:
+        heard_at = monotonic()
+        while monotonic() - heard_at < (PATIENCE_SECONDS if self.received < owed else linger):
+            before = self.received
+            self.pump(hurry=True)
+            if self.received > before:
+                heard_at = monotonic()
 
     def _read(self, receiver: Receiver) -> int:
         try:

@@ -80,24 +80,25 @@ class Gateway(Server):
 
     def __init__(self, model: Model, redis_url: str) -> None:
         super().__init__(model, redis_url)
-        self._secret = secrets.token_hex(32)
+        self.secret = secrets.token_hex(32)
+        self.api_port = free_port()
 
     @classmethod
     def supports(cls, workload: Workload) -> bool:
         return True
 
     def command(self, scratch: Path) -> list[str]:
-        binds = ["--bind", f"127.0.0.1:{self.port}", "--api-bind", f"127.0.0.1:{free_port()}"]
+        binds = ["--bind", f"127.0.0.1:{self.port}", "--api-bind", f"127.0.0.1:{self.api_port}"]
         cache = [] if self.model.workload.cache else ["--cache-size", "0"]
         return [sys.executable, "-m", "gateway", "serve", "--redis", self.redis_url, *binds, *cache]
 
     def variables(self) -> dict[str, str]:
-        return {"GATEWAY_JWT_SECRET": self._secret, "GATEWAY_LOG_LEVEL": "warning"}
+        return {"GATEWAY_JWT_SECRET": self.secret, "GATEWAY_LOG_LEVEL": "warning"}
 
-    def handshake(self, client: Client) -> Handshake:
+    def handshake(self, client: Client, cursor: str | None = None) -> Handshake:
         now = int(time.time())
-        token = jwt.encode({"sub": client.user, "tenant": client.tenant, "iat": now, "exp": now + 86400}, self._secret)
-        auth = text_frame(orjson.dumps({"op": "auth", "token": token}))
+        token = jwt.encode({"sub": client.user, "tenant": client.tenant, "iat": now, "exp": now + 86400}, self.secret)
+        auth = text_frame(orjson.dumps({"op": "auth", "token": token} | ({"cursor": cursor} if cursor else {})))
         return [(upgrade("/ws"), END_OF_HEADERS), (auth, b'"welcome"')]
 
     def feed(self) -> Feed:

@@ -1,5 +1,6 @@
 """All the connections of one process."""
 
+import asyncio
 import random
 import time
 from collections.abc import Callable, Mapping
@@ -109,6 +110,7 @@ class SocketServer:
             for client in too_slow(self.stalled, now, settings.max_unsent_bytes, settings.max_total_unsent_bytes):
                 client.close(Close.TOO_SLOW, "The client reads too slowly (max_unsent_bytes).")
             metrics.SOCKETS.set(len(self.clients))
+            metrics.TASKS.set(len(asyncio.all_tasks()))
 
     async def drain(self, seconds: float) -> None:
         """Closes the sockets over that time, so that they do not all come back at once."""

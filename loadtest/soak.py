@@ -1,0 +1,105 @@
+"""The `soak` command."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from statistics import median
+from typing import Any, Literal
+
+import httpx
+import psutil
+import redis
+import uvloop
+from cyclopts.types import PositiveFloat, PositiveInt
+from prometheus_client.parser import text_string_to_metric_families
+
+from loadtest.bench import Bench, helper_processes
+from loadtest.machine import claim_machine
+from loadtest.meter import resident_bytes
+from loadtest.model import Model
+from loadtest.options import OUT
+from loadtest.report import Row, print_table, write_json
+from loadtest.servers import Gateway
+from loadtest.store import bench_redis, load
+from loadtest.visitors import Visitors
+from loadtest.workloads import WORKLOADS
+
+STEP_SECONDS = 10
+FEWEST_STEPS = 8
+TOLERANCE = 0.03
+NOISE = 3  # MiB, descriptors, connections, keys or tasks
+
+
+def soak(
+    *,
+    minutes: PositiveFloat = 20,
+    workload: Literal["standard", "tiny"] = "standard",
+    rate: PositiveFloat = 200,
+    visits: PositiveInt = 100,
+    seed: int = 1,
+    out: Path = OUT,
+) -> int:
+    """Runs one node under checked load and churn. Fails if delivery goes wrong, or if anything keeps growing.
+
+    Parameters
+    ----------
+    minutes
+        How long the load lasts.
+    workload
+        Whose tenant and clients stay throughout.
+    rate
+        Durable messages a second to those clients.
+    visits
+        Connects a second: so many to that tenant, and so many again to small ones.
+    seed
+        Seeds the tenant, the messages and the churn.
+    out
+        The directory for soak.json, which has every sample.
+    """
+    model = Model(replace(WORKLOADS[workload], durable=True, changes_per_second=20, reconnects_per_second=visits), seed)
+    steps = max(FEWEST_STEPS, round(minutes * 60 / STEP_SECONDS))
+    seconds = minutes * 60 / steps
+    samples: list[dict[str, float]] = []
+    totals: Counter[str] = Counter()
+    with claim_machine(len(model.clients)) as cores, bench_redis() as url, redis.Redis.from_url(url) as store:
+        uvloop.run(load(url, model.tenants))
+        server = Gateway(model, url)
+        visitors = Visitors(url, server.port, server.secret, visits)
+        uvloop.run(visitors.prepare())
+        with helper_processes() as helpers, helper_processes() as others, Bench.open(server, cores, helpers) as bench:
+            for number in range(steps):
+                visiting = others.submit(visitors.run, seconds, seed * steps + number)
+                step = bench.step(rate, seconds)
+                totals.update(asdict(step.faults) | {"failed visits": visiting.result(), "delivered": step.delivered})
+                samples.append(_sample(server, bench.process, store))
+                print(
+                    f"{number + 1}/{steps}", *(f"{value:,.0f} {name}" for name, value in samples[-1].items()), sep="  "
+                )
+
+    trends = [trend(name, [sample[name] for sample in samples]) for name in samples[0]]
+    print_table("Medians", trends)
+    print_table(f"Faults, with {2 * visits * int(minutes * 60):,} connects", [{**totals}])
+    out.mkdir(parents=True, exist_ok=True)
+    write_json(out / "soak.json", trends=trends, totals=totals, samples=samples)
+    return int(totals.total() > totals["delivered"] or any(row["levels off"] == "no" for row in trends))
+
+
+def trend(name: str, values: Sequence[float]) -> Row:
+    """The first quarter is the warm-up, so the last is held against the second."""
+    quarter = len(values) // 4
+    second, last = median(values[quarter : 2 * quarter]), median(values[-quarter:])
+    is_level = last - second <= max(TOLERANCE * second, NOISE)
+    return {"of": name, "second quarter": second, "last quarter": last, "levels off": "yes" if is_level else "no"}
+
+
+def _sample(server: Gateway, process: psutil.Process, store: Any) -> dict[str, float]:
+    page = httpx.get(f"http://127.0.0.1:{server.api_port}/metrics", trust_env=False, verify=False).text
+    [tasks] = [family for family in text_string_to_metric_families(page) if family.name == "gateway_tasks"]
+    return {
+        "MiB": resident_bytes(process) / 2**20,
+        "descriptors": process.num_fds(),
+        "tasks": tasks.samples[0].value,
+        "Redis connections": len(store.client_list()),
+        "Redis keys": store.dbsize(),
+    }
