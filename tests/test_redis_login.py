@@ -9,7 +9,7 @@ import trustme
 from gateway import Backend, Misconfigured, Unavailable
 from loadtest.local_redis import SHAPES, RedisServer, Security, Single, Tls
 from tests.support.gateway_process import ROOT, run_gateway
-from tests.support.topologies import ODD_PASSWORD, documented_rule, restricted
+from tests.support.topologies import ODD_PASSWORD, documented_rule, documented_sentinel_rule, restricted
 from tests.support.waiting import eventually
 
 SENTINEL_PASSWORD = "s#nt/n@l %2F+&x"
@@ -86,6 +86,11 @@ async def test_an_error_says_which_password_is_wrong():
                 async with Backend(url):
                     pass
             assert_no_password(str(refusal.value))
+        for sentinel in deployment.sentinels:
+            sentinel.call("ACL", "SETUSER", "asker", "on", ">asker", *documented_sentinel_rule())
+        async with Backend(f"{deployment.url_with(ODD_PASSWORD, 'asker')}&sentinel_username=asker") as backend:
+            await backend.tenant("acme").cursor()
+
         result = run_gateway("serve", "--redis", url, "--bind", "127.0.0.1:0", "--api-bind", "127.0.0.1:0")
         assert result.returncode == 1 and "GATEWAY_REDIS_PASSWORD" in result.stderr
         assert_no_password(result.stderr)

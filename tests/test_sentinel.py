@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from gateway import Backend, Unavailable
+from gateway import Backend, Stale, Unavailable
 from loadtest.local_redis import Single
 from tests.support.topologies import restricted, traffic
 from tests.support.waiting import eventually, settles_on
@@ -38,8 +38,20 @@ async def test_node_and_sdk_follow_a_failover(sentinels, acme, start_node, conne
     await settles_on(lambda: acme.online("eng"), ["ada"])
     assert node.is_ready()
     if fault == "cut off":
-        assert old.client.role()[0] == b"master"
+        assert old.is_primary
         assert not [client for client in old.client.client_list() if client["user"] == "gateway"]
+
+
+async def test_a_call_that_waits_on_a_frozen_primary_moves_to_the_new_one(sentinels):
+    old, new = sentinels.servers
+    async with Backend(sentinels.url, timeout=3600) as backend:
+        await backend.tenant("acme").cursor()
+        old.freeze()
+        joining = asyncio.create_task(backend.tenant("acme").join("developers", ["ada"]))
+        await asyncio.to_thread(sentinels.promote, new)
+        await eventually(joining.done)
+        await joining
+    assert new.client.hexists("users:{acme}", "ada")
 
 
 async def test_a_lost_tail_is_not_reported_as_complete(sentinels, acme, start_node, connect):
@@ -67,6 +79,26 @@ async def test_an_acknowledged_removal_survives_the_primary(sentinels, acme, sta
     await asyncio.to_thread(sentinels.promote, new)
     await acme.publish("secret", teams=["eng"])
     assert (await ada.until("message"))["data"] == "secret"
+    assert await bob.data(acme) == []
+
+
+async def test_a_removal_that_only_a_cut_off_primary_had_closes_the_teams(sentinels, acme, start_node, connect):
+    old, new = sentinels.servers
+    bob = await connect(start_node(sentinels.url), acme, "bob")
+    await acme.revoke("nobody", ["eng"])  # which returns once the replica has all that came before
+    sentinels.cut_off(old)
+    await acme.leave("developers", ["bob"])
+    assert (await bob.receive())["revoked"] == ["eng"]
+
+    old.client.config_set("min-replicas-to-write", 1)
+    async with Backend(sentinels.url, timeout=0.2) as backend:
+        with pytest.raises(Unavailable):
+            await backend.tenant("acme").leave("developers", ["ada"])
+    await asyncio.to_thread(sentinels.promote, new)
+    assert (await bob.until("gap"))["reason"] == "reset"
+    new.call("SPUBLISH", "messages:{acme}", '{"teams":["eng"],"data":"secret"}')
+    with pytest.raises(Stale):
+        await acme.publish("secret", teams=["eng"])
     assert await bob.data(acme) == []
 
 
@@ -115,5 +147,5 @@ async def test_a_replica_is_not_taken_for_a_primary(start_node):
         async with Backend(replica.url, timeout=0.5) as backend:
             with pytest.raises(Unavailable):
                 await backend.tenant("acme").join("developers", ["ada"])
-        replica.call("REPLICAOF", "NO", "ONE")
+        deployment.promote(replica)
         await eventually(node.is_ready)

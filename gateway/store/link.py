@@ -119,6 +119,10 @@ class Link(asyncio.Protocol):
         writer, connection._writer = connection._writer, None
         return cls(address, writer, deadline, role)
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._waiting)
+
     def call(self, *command: Argument) -> asyncio.Future[Any]:
         """Sends the command at once. Calls made before any is awaited share a round trip."""
         self._write(command)

@@ -18,6 +18,11 @@ class Links:
         self._open: dict[tuple[Address, str], Link] = {}
         self._opening: dict[tuple[Address, str], asyncio.Task[Link]] = {}
 
+    @property
+    def are_busy(self) -> bool:
+        connecting = any(not attempt.done() for attempt in self._opening.values())
+        return connecting or any(link.is_busy for link in self._open.values())
+
     async def get(self, address: Address, lane: str = "") -> Link:
         """Callers share one attempt to connect, which goes on if they leave."""
         key = address, lane

@@ -44,7 +44,12 @@ class Topology:
         """Why the last question went unanswered."""
         self._url = url
         self._links = links
-        self._sentinels = Links(url.sentinel_options or {}, links.deadline, "Sentinel")
+        self._witnesses = (
+            Links(url.sentinel_options or {}, links.deadline, "Sentinel")
+            if url.service
+            else Links(links.options, links.deadline)
+        )
+        self._timer: asyncio.TimerHandle | None = None
         self._view = _View(0, [])
         self._confirmed = self._expires = self._patient_until = -math.inf
         self._asking: asyncio.Task[None] | None = None
@@ -68,24 +73,36 @@ class Topology:
         """
         if (now := time.monotonic()) < self._expires:
             return
-        if self._asking is None or self._asking.done():
-            self._asking = asyncio.create_task(self._update(), name="topology")
-            self._patient_until = now + (0 if self.failure else _PATIENCE)
+        asking = self._ask()
         if not self.layout:
-            await asyncio.wait([self._asking])
+            await asyncio.wait([asking])
             if not self.layout:
                 raise copy.copy(self.failure or LinkLost("The links to Redis were closed."))
         elif now < self._patient_until:
-            await asyncio.wait([self._asking], timeout=self._patient_until - now)
+            await asyncio.wait([asking], timeout=self._patient_until - now)
 
     def close(self) -> None:
-        if self._asking:
-            self._asking.cancel()
-        self._sentinels.close()
+        for pending in self._asking, self._timer:
+            if pending:
+                pending.cancel()
+        self._witnesses.close()
 
     @property
     def _is_changeable(self) -> bool:
         return self.is_cluster or bool(self._url.service)
+
+    def _ask(self) -> asyncio.Task[None]:
+        if self._asking is None or self._asking.done():
+            self._asking = asyncio.create_task(self._update(), name="topology")
+            self._patient_until = time.monotonic() + (0 if self.failure else _PATIENCE)
+            if self._timer:
+                self._timer.cancel()
+        return self._asking
+
+    def _ask_if_busy(self) -> None:
+        """A call that waits on a silent primary goes to its successor at once, and not after its timeout."""
+        if self._links.are_busy:
+            self._ask()
 
     async def _update(self) -> None:
         try:
@@ -93,8 +110,11 @@ class Topology:
             self.failure = None
         except Unavailable as failure:
             self.failure = failure
-        if self.layout:
-            self._expires = time.monotonic() + _FRESH_FOR if self._is_changeable else math.inf
+        if self.layout and self._is_changeable:
+            self._expires = time.monotonic() + _FRESH_FOR
+            self._timer = asyncio.get_running_loop().call_later(_FRESH_FOR, self._ask_if_busy)
+        elif self.layout:
+            self._expires = math.inf
 
     def _adopt(self, view: _View) -> None:
         # An older epoch comes from a server that is behind. If it lasts, the deployment has been built anew.
@@ -134,7 +154,7 @@ class Topology:
         return _View(0, [(0, address)])
 
     async def _ask_sentinel(self, address: Address) -> _View:
-        link, service = await self._sentinels.get(address), self._url.service or ""
+        link, service = await self._witnesses.get(address), self._url.service or ""
         # During a failover only the second command gives the new address.
         state, primary = (
             link.call("SENTINEL", "MASTER", service),
@@ -147,7 +167,7 @@ class Topology:
         return _View(epoch, [(0, Address(place[0].decode(), int(place[1])))])
 
     async def _ask_cluster(self, address: Address) -> _View:
-        link = await self._links.get(address, "topology")
+        link = await self._witnesses.get(address)
         state, ranges = link.call("CLUSTER", "INFO"), link.call("CLUSTER", "SLOTS")
         owners, replicas = [], set()
         for first_slot, _, *nodes in await ranges:

@@ -20,7 +20,7 @@ def local_redis(shape: Literal["sentinel", "cluster"], /) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), SHAPES[shape](replicas=1, detection=_DETECTION_SECONDS) as deployment:
         for server in deployment.servers:
-            role = "primary" if server.client.role()[0] == b"master" else "replica"
+            role = "primary" if server.is_primary else "replica"
             print(f"{role} on port {server.port}, process {server.process.pid}", file=sys.stderr)
         print(deployment.url, flush=True)
         signal.pause()

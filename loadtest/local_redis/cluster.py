@@ -18,19 +18,18 @@ _PRIMARIES = 3
 class Cluster(Deployment):
     @property
     def primaries(self) -> list[RedisServer]:
-        return [server for server in self.servers if server.is_running and server.client.role()[0] == b"master"]
+        return [server for server in self.servers if server.is_primary]
 
     def primary(self, tenant: str) -> RedisServer:
         slot = key_slot(tenant.encode())
         port = next(port for first, last, port in _slots(self.primaries[0]) if first <= slot <= last)
         return next(server for server in self.servers if server.port == port)
 
-    def promote(self, replica: RedisServer) -> None:
+    def begin_failover(self, replica: RedisServer) -> None:
         """Without waiting for the others to miss the primary: in an orderly way if it runs, else by force."""
         followed = replica.client.info("replication")["master_port"]
         orderly = any(server.port == followed and server.is_running for server in self.servers)
         replica.call("CLUSTER", "FAILOVER", *([] if orderly else ["TAKEOVER"]))
-        wait_until(lambda: replica in self.primaries, "the promotion")
 
     @contextmanager
     def moving_slot(self, tenant: str) -> Iterator[RedisServer]:

@@ -58,6 +58,13 @@ class Deployment(ABC):
     def replicas(self, primary: RedisServer) -> list[RedisServer]:
         return [server for server in self.servers if _replication(server).get("master_port") == primary.port]
 
+    def begin_failover(self, replica: RedisServer) -> None:
+        replica.call("REPLICAOF", "NO", "ONE")
+
+    def promote(self, replica: RedisServer) -> None:
+        self.begin_failover(replica)
+        wait_until(lambda: replica.is_primary, "the promotion")
+
     def heal(self) -> None:
         """Brings every server back, and waits until the deployment could survive the next fault."""
         for server in self.servers:
@@ -109,7 +116,7 @@ class Deployment(ABC):
 
 
 class Single(Deployment):
-    """One primary, and replicas that nothing will ever promote."""
+    """One primary, and replicas that nothing promotes by itself."""
 
     def _start(self) -> None:
         self.client = self._add_server().client

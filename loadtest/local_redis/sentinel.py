@@ -16,11 +16,10 @@ class SentinelSet(Single):
         newest = max(states, key=lambda state: state["config-epoch"])
         return next(server for server in self.servers if server.port == newest["port"])
 
-    def promote(self, replica: RedisServer) -> None:
+    def begin_failover(self, replica: RedisServer) -> None:
         """Without waiting for the Sentinels to miss the primary. They choose the replica, so have just one."""
         leader = next(sentinel for sentinel in self.sentinels if sentinel.is_running)
         wait_until(lambda: leader.call("SENTINEL", "FAILOVER", SERVICE), "a Sentinel to begin the failover")
-        wait_until(lambda: self.primary() is replica, "the promotion")
 
     def cut_off(self, primary: RedisServer) -> None:
         """From its replicas and the Sentinels, but not from its clients."""

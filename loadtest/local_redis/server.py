@@ -72,6 +72,10 @@ class RedisServer:
     def is_running(self) -> bool:
         return self.process.poll() is None and not self.is_frozen
 
+    @property
+    def is_primary(self) -> bool:
+        return self.is_running and bool(self.client.role()[0] == b"master")
+
     def call(self, *command: object) -> Any:
         return self.client.execute_command(*command)
 

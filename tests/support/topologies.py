@@ -12,13 +12,17 @@ from tests.support.gateway_process import ROOT
 from tests.support.waiting import eventually
 
 ODD_PASSWORD = "p#ss@w/rd%41 ,:?&é"
+MANUAL = (ROOT / "docs/redis-topologies.md").read_text("utf-8")
 
 
 def documented_rule(prefix=""):
     """The rights that the manual gives the gateway's Redis user."""
-    manual = (ROOT / "docs/redis-topologies.md").read_text("utf-8")
-    rule = re.search(r"^ACL SETUSER gateway on >\S+ (.*?)```", manual, re.MULTILINE | re.DOTALL)[1]
+    rule = re.search(r"^ACL SETUSER gateway on >\S+ (.*?)```", MANUAL, re.MULTILINE | re.DOTALL)[1]
     return " ".join(rule.split()).replace("gw:", prefix)
+
+
+def documented_sentinel_rule():
+    return re.findall(r"\+sentinel\|[a-z-]+", MANUAL)
 
 
 def restricted(shape, replicas=0, **security):
