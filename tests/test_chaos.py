@@ -1,11 +1,13 @@
 """A short chaos run, and proof that its checker catches broken gateways."""
 
+import math
 import sys
 
 import pytest
 
 from loadtest.chaos import checker
 from loadtest.chaos.deployments import single
+from loadtest.chaos.failovers import cluster, recovery_seconds
 from loadtest.chaos.run import run
 
 
@@ -18,6 +20,15 @@ async def test_the_promises_hold_through_every_kind_of_fault():
     assert all(history.losses for history in outcome.histories)
     assert counts[checker.ARRIVED] > 1000
     assert counts[checker.EXCUSED] > 0
+
+
+async def test_the_promises_hold_through_a_failover_and_slot_moves():
+    with cluster() as deployment:
+        outcome = await run(deployment, faults=3, seed=1, only=["kill_primary", "move_slot"])
+    assert outcome.verdict.broken == {}
+    assert len(deployment.handovers) == 3
+    recoveries = recovery_seconds(deployment.handovers, outcome.histories)
+    assert recoveries and all(0 < seconds < math.inf for found in recoveries.values() for seconds in found)
 
 
 @pytest.mark.parametrize(

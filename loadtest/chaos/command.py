@@ -3,14 +3,17 @@
 import pickle
 import sys
 from pathlib import Path
+from statistics import median
 
 import uvloop
 from rich.console import Console
 from rich.table import Table
 
-from loadtest.chaos.deployments import DEPLOYMENTS
+from loadtest.chaos.deployments import single
+from loadtest.chaos.failovers import RECOVERY_TARGET, cluster, recovery_seconds, sentinel
 from loadtest.chaos.run import run
 
+DEPLOYMENTS = {"single": single, "sentinel": sentinel, "cluster": cluster}
 EXAMPLES = 5
 
 
@@ -29,7 +32,7 @@ def chaos(
     seed
         Fixes the faults and the traffic, though not how they interleave.
     deployment
-        The shape of Redis.
+        The shape of Redis: single, sentinel or cluster.
     only
         Use just the faults with these names, as the report gives them.
     keep
@@ -50,6 +53,14 @@ def chaos(
             table.add_row(name, f"{count:,}")
         table.add_section()
     console.print(table)
+    if recoveries := recovery_seconds(redis.handovers, outcome.histories):
+        table = Table("From new primary to delivery", "Tenants", "Median s", "Longest s")
+        for name, seconds in sorted(recoveries.items()):
+            table.add_row(name, str(len(seconds)), f"{median(seconds):.2f}", f"{max(seconds):.2f}")
+        console.print(table)
+        verdict.violations[f"recoveries over {RECOVERY_TARGET} s"] = [
+            name for name, seconds in recoveries.items() if max(seconds) > RECOVERY_TARGET
+        ]
     for kind, found in verdict.broken.items():
         console.print(f"{kind}:", *found[:EXAMPLES], sep="\n  ", soft_wrap=True)
     sys.exit(bool(verdict.broken))

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from random import Random
+from typing import NamedTuple
 
 from tests.support.redis_server import RedisServer
 from tests.support.relay import Relay
@@ -13,6 +14,14 @@ Fault = Callable[[Random], Awaitable[None]]
 """Breaks something, and returns once it has put it back. Its function's name is its name in the report."""
 
 LINK_TIMEOUT = 1.0
+
+
+class Handover(NamedTuple):
+    """The moment at which a fault gave tenants a new primary."""
+
+    fault: str
+    tenants: list[str]
+    time: float
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,7 @@ class Deployment:
     """Those that the backend meets. They come one at a time, because the history can place only one loss per step."""
     link_faults: Sequence[Fault] = ()
     """Those that only nodes meet. They may coincide with any other."""
+    handovers: list[Handover] = field(default_factory=list)
 
 
 async def a_while(random: Random) -> None:
@@ -91,6 +101,3 @@ def single() -> Iterator[Deployment]:
             [*store_faults, *relay_faults([backend], "backend")],
             relay_faults([first, second], "node"),
         )
-
-
-DEPLOYMENTS: dict[str, Callable[[], AbstractContextManager[Deployment]]] = {"single": single}

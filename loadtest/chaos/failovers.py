@@ -1,0 +1,97 @@
+"""Sentinel and Cluster deployments whose primaries fail and whose slots move, and how soon delivery is back."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from math import inf
+from random import Random
+from time import monotonic, sleep
+
+from gateway.store.leases import HASH_TAG
+from loadtest.chaos.deployments import Deployment, Fault, Handover
+from loadtest.chaos.history import History
+from loadtest.chaos.run import LOG_MESSAGES
+from loadtest.local_redis import Cluster, RedisServer, SentinelSet
+from loadtest.local_redis.server import wait_until
+
+DETECTION_SECONDS = 2
+RECOVERY_TARGET = 5
+_HASH_TAGS = [*LOG_MESSAGES, HASH_TAG]
+
+
+@contextmanager
+def sentinel() -> Iterator[Deployment]:
+    with SentinelSet(replicas=1, detection=DETECTION_SECONDS) as redis:
+        failovers = _Failovers(redis)
+        faults = [*failovers.common, failovers.fault("cut_off_primary", lambda old, _: redis.cut_off(old))]
+        yield Deployment(redis.url, [redis.url] * 2, faults, handovers=failovers.handovers)
+
+
+@contextmanager
+def cluster() -> Iterator[Deployment]:
+    with Cluster(replicas=1, detection=DETECTION_SECONDS) as redis:
+        failovers = _Failovers(redis)
+
+        def move(hash_tag: str, pause: float) -> None:
+            with redis.moving_slot(hash_tag):
+                sleep(pause)
+
+        async def move_slot(random: Random) -> None:
+            await asyncio.to_thread(move, hash_tag := random.choice(_HASH_TAGS), random.choice((0, 0.2, 3)))
+            failovers.handovers.append(Handover("move_slot", [hash_tag], monotonic()))
+
+        yield Deployment(
+            redis.url, [redis.url] * 2, [*failovers.common, move_slot, move_slot], handovers=failovers.handovers
+        )
+
+
+class _Failovers:
+    def __init__(self, redis: SentinelSet | Cluster) -> None:
+        self._redis = redis
+        self.handovers: list[Handover] = []
+        self.common = [
+            self.fault("kill_primary", lambda old, _: old.kill()),
+            self.fault("freeze_primary", lambda old, _: old.freeze()),
+            self.fault("promote_replica", lambda _, new: redis.begin_failover(new)),
+        ]
+
+    def fault(self, name: str, begin: Callable[[RedisServer, RedisServer], object]) -> Fault:
+        """`begin` gets a primary and its replica. Noticing the trouble and promoting is left to Redis."""
+        redis = self._redis
+
+        def fail_over(hash_tag: str) -> None:
+            redis.heal()  # a busy machine can bring about a failover of its own
+            [new] = redis.replicas(old := redis.primary(hash_tag))
+            hash_tags = [each for each in _HASH_TAGS if redis.primary(each) is old]
+            begin(old, new)
+            wait_until(lambda: new.is_primary, "the promotion")
+            self.handovers.append(Handover(name, hash_tags, monotonic()))
+
+        async def inject(random: Random) -> None:
+            await asyncio.to_thread(fail_over, random.choice(_HASH_TAGS))
+            await asyncio.sleep(random.choice((0, RECOVERY_TARGET)))  # delivery must not need the old one back
+            await asyncio.to_thread(redis.heal)
+
+        inject.__name__ = name
+        return inject
+
+
+def recovery_seconds(handovers: list[Handover], histories: Iterable[History]) -> dict[str, list[float]]:
+    """By fault: from each tenant's new primary to the first arrival of a message that was published after it.
+
+    Messages that Redis then lost do not count: an old primary that stays up delivers those for a while.
+    """
+    seconds = defaultdict(list)
+    for history in histories:
+        lost = {step for loss in history.losses for step in range(loss.survived + 1, loss.noticed + 1)}
+        arrivals = sorted(
+            (time, history.steps[step].began)
+            for transcript in history.transcripts
+            for time, frame in transcript.frames
+            if frame["op"] == "message" and (step := history.messages[frame["data"]["number"]].step) not in lost
+        )
+        for fault, tenants, since in handovers:
+            if history.tenant in tenants:
+                seconds[fault].append(next((time for time, published in arrivals if published > since), inf) - since)
+    return seconds
