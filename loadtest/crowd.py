@@ -23,6 +23,7 @@ PONG_SECONDS = 20
 PATIENCE_SECONDS = 5.0  # what has not come after this much silence is lost
 LINGER_SECONDS = 0.05  # to hear what comes after all that was owed
 OVERLAP = len(MARK) - 1
+_BIND_ADDRESS_NO_PORT = 24  # Linux's option, which Python names only from 3.12
 
 
 @dataclass(slots=True)
@@ -35,10 +36,12 @@ class Receiver:
 
 
 class Crowd:
-    def __init__(self, port: int, sample: Iterable[int]) -> None:
+    def __init__(self, port: int, sample: Iterable[int], source: str | None = None) -> None:
+        """`source` is a loopback address of its own, for when one address would run out of ports."""
         self.dropped = 0  # sockets that the server closed
         self.received = 0
         self._port = port
+        self._source = source
         self._sample = set(sample)
         self._receivers: list[Receiver] = []
         self._by_descriptor: dict[int, Receiver] = {}
@@ -47,6 +50,9 @@ class Crowd:
         self._room = memoryview(self._buffer)[OVERLAP:]
         self._next_tick = self._next_pong = monotonic()
         self._pongs = 0
+
+    def __len__(self) -> int:
+        return len(self._receivers)
 
     def close(self) -> None:
         for receiver in self._receivers:
@@ -63,6 +69,9 @@ class Crowd:
                 for handshake in islice(waiting, CONNECTING_AT_ONCE - len(greetings)):
                     link = socket.socket()
                     link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # no TIME_WAIT
+                    if self._source:
+                        link.setsockopt(socket.IPPROTO_IP, _BIND_ADDRESS_NO_PORT, 1)
+                        link.bind((self._source, 0))
                     link.connect(("127.0.0.1", self._port))
                     poll.register(link, select.EPOLLIN)
                     greetings[link.fileno()] = self._greet(link, handshake)
@@ -136,7 +145,7 @@ class Crowd:
     def _keep_alive(self, now: float) -> None:
         """Stands in for the answers to the server's pings, which a counted socket never sees."""
         for _ in range(4):
-            if now >= self._next_pong:
+            if now >= self._next_pong and self._receivers:
                 with suppress(OSError):  # reading finds out that the socket is gone
                     self._receivers[self._pongs % len(self._receivers)].link.send(PONG)
                 self._pongs += 1

@@ -51,8 +51,8 @@ def program(name: str, cure: str, directory: os.PathLike[str] | str = "") -> str
 
 
 @contextmanager
-def pinned(command: Sequence[str], core: int, variables: Mapping[str, str]) -> Iterator[psutil.Popen]:
-    """Runs a program on one core, and ends it with its children."""
+def pinned(command: Sequence[str], core: int | str, variables: Mapping[str, str]) -> Iterator[psutil.Popen]:
+    """Runs a program on one core, or on a list such as "0,1", and ends it with its children."""
     process = psutil.Popen(
         ["taskset", "--cpu-list", str(core), *command],
         env={**os.environ, **variables},

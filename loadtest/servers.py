@@ -59,7 +59,7 @@ class Server(ABC):
         return partial(raw_feed, self.redis_url)
 
     @contextmanager
-    def running(self, core: int) -> Iterator[psutil.Process]:
+    def running(self, core: int | str) -> Iterator[psutil.Process]:
         with TemporaryDirectory() as scratch, pinned(self.command(Path(scratch)), core, self.variables()) as process:
             deadline = time.monotonic() + START_SECONDS
             while not self._ready():
