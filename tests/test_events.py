@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import random
 from contextlib import AsyncExitStack
 
@@ -12,6 +13,7 @@ from gateway.protocol.limits import Limits
 from gateway.protocol.messages import parse_message
 from gateway.store import events as stored
 from gateway.store import log
+from tests.support.topologies import restricted
 from tests.support.waiting import PATIENCE, eventually, settles_on
 
 
@@ -72,6 +74,22 @@ async def test_a_user_with_many_sockets_comes_and_goes_once(consume, acme, node,
         (acme.name, "online", ["ada"]),
         (acme.name, "offline", ["ada"]),
     ]
+
+
+async def test_the_users_of_a_killed_node_go_offline_once(own_redis, own_backend, start_node, connect):
+    acme = own_backend.tenant("acme")
+    doomed, *survivors = [start_node(own_redis.url, "--lease", seconds) for seconds in (3, 9, 9)]
+    for node, user in zip([doomed, doomed, *survivors], ["ada", "bob", "bob", "eve"], strict=True):
+        await connect(node, acme, user)
+    doomed.kill()
+    async with own_backend.events("workers", kinds=["offline", "missed"]) as consumer:
+        assert [event.users for event in await receive(consumer)] == [["ada"]]
+        assert await drain(consumer, acme) == []
+
+
+async def test_any_number_in_the_data_can_be_read(consume, acme):
+    await notify(acme, Raw(b"[12345678901234567890123, 1e999, %s]" % (b"9" * 5000)))
+    assert summary(await receive(await consume())) == [[12345678901234567890123, math.inf, math.inf]]
 
 
 async def test_a_send_is_told_once_with_its_data_unchanged(consume, acme, node, connect):
@@ -254,6 +272,31 @@ async def test_a_consumer_outlasts_a_restart_and_hears_of_the_reset(own_redis, o
         waiting = asyncio.create_task(receive(consumer))
         own_redis.restart()
         assert [(event.kind, event.stale) for event in await waiting] == [("reset", False)]
+
+
+async def test_a_consumer_follows_a_slot_to_another_server():
+    with restricted("cluster") as cluster:
+        async with Backend(cluster.url) as backend, backend.events("workers", takeover=3600) as consumer:
+            tenants = [backend.tenant(f"t{number}") for number in range(12)]
+            assert len({cluster.primary(tenant.name).port for tenant in tenants}) == 3
+            for tenant in tenants:
+                await notify(tenant, tenant.name)
+            assert sorted(summary(await receive(consumer, 12))) == sorted(tenant.name for tenant in tenants)
+            await notify(tenants[0], "before")
+            await asyncio.to_thread(cluster.move_slot, "t0")
+            await notify(tenants[0], "after")
+            assert summary(await drain(consumer, tenants[0])) == ["before", "after"]
+
+
+async def test_a_consumer_follows_a_failover():
+    with restricted("sentinel") as deployment:
+        async with Backend(deployment.url) as backend, backend.events("workers", takeover=3600) as consumer:
+            await notify(backend.tenant("old"), "before")
+            await receive(consumer)
+            [replica] = deployment.replicas(primary := deployment.primary())
+            await asyncio.to_thread(deployment.promote, replica)
+            primary.kill()
+            assert await drain(consumer, backend.tenant("new")) == []
 
 
 async def test_events_are_written_and_consumed_on_a_full_redis(own_redis, own_backend, start_node, connect):

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import re
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from gateway.sdk.events import Events
 from gateway.sdk.sync_backend import SyncEvents
 from gateway.store.embedded import free_port
 from tests.support.gateway_process import ROOT
+from tests.support.programs import running
 from tests.support.waiting import PATIENCE, eventually
 
 
@@ -119,11 +121,11 @@ async def test_a_forgotten_backend_closes_its_links(own_redis):
 async def test_forks_of_a_busy_process_work_and_exit_without_closing(shared_redis, acme):
     source = """
         import gc, os, sys, threading
-        from gateway import Misconfigured, SyncBackend
+        from gateway import Misconfigured, Rows, SyncBackend
 
         backend = SyncBackend(sys.argv[1])
         tenant, events = backend.tenant(sys.argv[2]), backend.events("parent")
-        tenant.join("g", ["parent"])
+        tenant.import_access(Rows([("parent", "g")]))
 
         def keep_busy():
             while True:
@@ -133,7 +135,7 @@ async def test_forks_of_a_busy_process_work_and_exit_without_closing(shared_redi
         for number in range(8):
             if not (child := os.fork()):
                 if number % 2:
-                    tenant.join("g", [number])
+                    tenant.import_access(Rows([(number, "g")]))
                     try:
                         next(events)
                     except Misconfigured:
@@ -168,3 +170,20 @@ async def test_ctrl_c_ends_a_wait_for_events(own_redis):
 def test_the_sdk_does_not_import_the_server():
     source = "import sys, gateway; gateway.SyncBackend; print({'fastapi', 'gateway.routing'} & {*sys.modules})"
     assert output_of(start_python(source)) == "set()\n"
+
+
+def test_the_manual_names_every_method():
+    manual = (ROOT / "docs/python.md").read_text("utf-8")
+    assert [name for name in dir(Tenant) if not name.startswith("_") and not re.search(f"`{name}[`(]", manual)] == []
+
+
+async def test_the_manuals_examples_run(own_redis):
+    def example(page, number):
+        blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+        return blocks[number].replace("redis://localhost", own_redis.url)
+
+    for number in range(2):
+        assert output_of(start_python(example("python.md", number))) == "['ada', '42']\n"
+    SyncBackend(own_redis.url).tenant("acme").publish({"text": "hi"}, teams=["eng"], notify_offline=True)
+    async with running(sys.executable, "-u", "-c", example("events.md", 0)) as consumer:
+        assert await consumer.line() == "push to acme ['42', 'ada'] {'text': 'hi'}"

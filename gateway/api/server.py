@@ -15,6 +15,8 @@ from gateway.api.context import Context
 
 _IDLE_SECONDS = 75
 """Longer than proxies keep an idle connection, so that none sends a request into one that is being closed."""
+_TURN_SECONDS = 0.0005
+"""How long the API's thread may keep the interpreter from the sockets' thread, each time that one wants it."""
 
 
 class ApiServer:
@@ -41,6 +43,7 @@ class ApiServer:
 
     async def run(self) -> None:
         """Serves until `stop`. If cancelled, it abandons the requests under way."""
+        sys.setswitchinterval(_TURN_SECONDS)
         try:
             await anyio.to_thread.run_sync(self._run_loop, abandon_on_cancel=True)
         finally:

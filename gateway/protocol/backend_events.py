@@ -1,6 +1,7 @@
 """What a backend can hear of its tenants."""
 
 import json
+import sys
 from typing import Any, ClassVar, Literal
 
 import msgspec
@@ -30,7 +31,7 @@ class _AboutMessage(_Event, frozen=True, kw_only=True):
 
     @property
     def data(self) -> Any:
-        return self.raw and json.loads(self.raw)
+        return self.raw and json.loads(self.raw, parse_int=_parse_integer)
 
 
 class Online(_Event, frozen=True):
@@ -93,6 +94,11 @@ class _Data(msgspec.Struct):
 
 
 _DATA = msgspec.json.Decoder(_Data)
+
+
+def _parse_integer(digits: str) -> int | float:
+    """`int` refuses thousands of digits, with which any client could stop a consumer."""
+    return int(digits) if len(digits) < sys.int_info.default_max_str_digits else float(digits)
 
 
 def parse_backend_event(tenant: str, id: str, kind: str, data: str) -> Event:

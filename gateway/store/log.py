@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, cast
 import msgspec
 
 from gateway.protocol.cursors import Cursor
+from gateway.protocol.errors import Stale, Unavailable
 from gateway.protocol.events import Logged, parse_event
 from gateway.protocol.limits import KIB, Rate
 from gateway.protocol.messages import Message
@@ -62,7 +63,12 @@ async def publish(scope: Scope, batch: Sequence[Outgoing], sender: Sender | None
         args = {**common, "durable": durable, "ids": [message.id or "" for _, message in part]}
         args["counted"] = [[*{*message.teams}] for _, message in part] if durable else []
         args["notify"] = [position for position, (_, message) in enumerate(part, 1) if message.notify_offline]
-        (epoch, seq, _), tag, duplicates = await scope.run(_PUBLISH, args, *(body for body, _ in part))
+        try:
+            (epoch, seq, _), tag, duplicates = await scope.run(_PUBLISH, args, *(body for body, _ in part))
+        except Stale as error:
+            if receipts:  # `Stale` would say that nothing was published
+                raise Unavailable(f"Only the first {len(receipts)} messages were published. {error}") from None
+            raise
         originals = {duplicate.position: duplicate.original for duplicate in duplicates}
         for position in range(len(part)):
             if position in originals:

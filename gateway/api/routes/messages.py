@@ -1,6 +1,7 @@
 """Publishing, and the log."""
 
 import re
+from collections.abc import Iterable
 
 import msgspec
 from fastapi import APIRouter, Request
@@ -15,6 +16,13 @@ router = APIRouter(prefix=TENANT_PATH, tags=["messages"])
 
 _ARRAY = re.compile(rb"\s*\[")
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+
+
+class _Outline(msgspec.Struct, gc=False):
+    data: msgspec.Raw
+
+
+_OUTLINES = msgspec.json.Decoder(list[_Outline])
 
 
 class Receipt(msgspec.Struct, gc=False):
@@ -49,7 +57,7 @@ async def publish(request: Request, tenant: NamedTenant) -> Json:
     """Publishes a message. Given an array, it checks them all, publishes them in order, and answers with an array."""
     body = await read_bytes(request)
     is_array = _ARRAY.match(body)
-    messages = map(bytes, json.decode(_ITEMS, body, "request")) if is_array else [body]
+    messages = _split(body) if is_array else [body]
     receipts = [Receipt(*receipt) for receipt in await tenant.publish_many(messages)]
     return Json(receipts if is_array else receipts[0])
 
@@ -72,3 +80,9 @@ async def set_event_retention(request: Request, tenant: NamedTenant) -> Json:
     """Bounds the tenant's stream of events for backends."""
     await tenant.set_event_retention(**msgspec.structs.asdict(await read_json(request, EventRetention)))
     return Json(Done())
+
+
+def _split(array: bytes) -> Iterable[bytes]:
+    # Decoding holds the interpreter, and so delivery. The first pass stops at once on millions of non-messages.
+    json.decode(_OUTLINES, array, "request")
+    return map(bytes, json.decode(_ITEMS, array, "request"))

@@ -1,5 +1,13 @@
--- The id at each of args.indexes, or '' for an erased user.
+-- The id at each of args.indexes, or '' for an erased user. Neighbours that share a key share a call.
 --include graph
-local ids = {}
-for i, index in ipairs(args.indexes) do ids[i] = id_at(index) or '' end
+local indexes, ids = args.indexes, {}
+while #ids < #indexes do
+  local first, fields = indexes[#ids + 1], {}
+  local base = first - first % IDS_PER_KEY
+  for i = #ids + 1, #indexes do
+    if indexes[i] < base or indexes[i] >= base + IDS_PER_KEY then break end
+    fields[#fields + 1] = string.format('%d', indexes[i] - base) -- far quicker than Redis's own conversion
+  end
+  for _, id in ipairs(call('HMGET', ids_key(first), unpack(fields))) do ids[#ids + 1] = id or '' end
+end
 return reply(ids)
