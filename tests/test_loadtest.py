@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from websockets.frames import Frame, Opcode
 
-from gateway import Backend
+from gateway import Backend, Tenant
 from loadtest import wire
 from loadtest.bench import Bench, Step, backlog_growth, helper_processes
 from loadtest.check import Faults
@@ -71,6 +71,15 @@ def test_the_segments_command_reports_sizes(tmp_path):
     rows = json.loads((tmp_path / "segments.json").read_text())["segments"]
     [assigning] = [row for row in rows if row["operation"].startswith("Assign")]
     assert 200_000 < assigning["bytes"] < 260_000
+
+
+def test_the_interfaces_command_times_every_method(tmp_path):
+    parts = ["sdk", "events", "sync", "http", "client", "stalls"]
+    run = loadtest("interfaces", "--users", "2000", "--seconds", "0.01", "--parts", *parts, "--out", str(tmp_path))
+    assert run.returncode == 0, run.stderr
+    tables = json.loads((tmp_path / "interfaces.json").read_text())
+    assert all(row["p50 ms"] > 0 for part in parts for row in tables[part])
+    assert {name for name in dir(Tenant) if name[0] != "_"} <= {row["operation"] for row in tables["sdk"]}
 
 
 def test_an_unknown_server_is_named():

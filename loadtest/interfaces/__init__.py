@@ -1,0 +1,1 @@
+"""Times each SDK method, HTTP call, command and client request."""

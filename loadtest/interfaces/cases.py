@@ -1,0 +1,225 @@
+"""The operations of each interface."""
+
+import asyncio
+import itertools
+import os
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+
+import anyio
+import orjson
+
+from gateway import Rows, SyncBackend
+from loadtest.interfaces.scene import DATA, Case, Scene
+
+_fresh = itertools.count()
+
+
+async def sdk(scene: Scene) -> AsyncIterator[Case]:
+    tenant, users, team, group = scene.tenant, scene.users, scene.team, scene.group
+    size, weights = len(users), {"a": 1, "b": 1}
+
+    def each_undoes_other(
+        first: str,
+        do: Callable[[], Awaitable[object]],
+        second: str,
+        undo: Callable[[], Awaitable[object]],
+        items: int = 1,
+    ) -> list[Case]:
+        return [Case(first, do, undo, items), Case(second, undo, do, items)]
+
+    def fill_small_tenant() -> Awaitable[object]:
+        return small.import_access(rows)
+
+    def with_ids() -> list[dict[str, object]]:
+        return [{**message, "id": next(_fresh)} for message in scene.messages(10 * size)]
+
+    small = scene.backend.tenant("small")
+    rows = Rows([(user, "g") for user in range(10 * size)], [("g", "t")])
+    newcomers = [f"new{number}" for number in range(size)]
+    changes = [{"op": "set_groups", "user": user, "groups": [group]} for user in newcomers]
+    flag, assign = partial(tenant.set_flag, "f", users), partial(tenant.assign_buckets, "e", users, weights)
+    place = partial(tenant.set_place, "probe", 13.4, 52.5)
+    for case in [
+        *each_undoes_other("join", partial(tenant.join, "g1", ["new"]), "leave", partial(tenant.leave, "g1", ["new"])),
+        *each_undoes_other(
+            "join, many",
+            partial(tenant.join, "extra", users),
+            "leave, many",
+            partial(tenant.leave, "extra", users),
+            size,
+        ),
+        *each_undoes_other("grant", partial(tenant.grant, "g1", ["t"]), "revoke", partial(tenant.revoke, "g1", ["t"])),
+        Case("set_groups", partial(tenant.set_groups, "new", ["g1", "g2"]), partial(tenant.set_groups, "new", ["g3"])),
+        Case("set_teams", partial(tenant.set_teams, "g0", ["t", "u"]), partial(tenant.set_teams, "g0", ["v"])),
+        Case("apply", partial(tenant.apply, changes), partial(tenant.leave, group, newcomers), size),
+        Case("explain", partial(tenant.explain, users[0], team)),
+        Case("trust", tenant.trust),
+        Case("publish", partial(tenant.publish, DATA, teams=["quiet"])),
+        Case("publish, live", partial(tenant.publish, DATA, teams=["quiet"], durable=False)),
+        Case("publish, notify a user", partial(tenant.publish, DATA, users=["away"], notify_offline=True)),
+        Case("publish, notify a team", partial(tenant.publish, 0, teams=[team], exclude=users, notify_offline=True)),
+        Case("publish_many", partial(tenant.publish_many, scene.messages(10 * size)), items=10 * size),
+        Case("publish_many, with ids", lambda: tenant.publish_many(with_ids()), items=10 * size),
+        Case("cursor", tenant.cursor),
+        Case("set_retention", partial(tenant.set_retention, seconds=3600)),
+        Case("set_event_retention", partial(tenant.set_event_retention, seconds=3600)),
+        Case("recipients", partial(tenant.recipients, teams=[team])),
+        Case("online", partial(tenant.online, team), items=size),
+        Case("online_page", partial(tenant.online_page, team, limit=100)),
+        Case("teams", tenant.teams, items=100),
+        Case("status", tenant.status),
+        Case("tenants", scene.backend.tenants),
+        Case("disconnect", partial(tenant.disconnect, "gone")),
+        Case("erase_user", partial(tenant.erase_user, "gone"), partial(tenant.join, group, ["gone"])),
+        *each_undoes_other("import_access", fill_small_tenant, "erase", small.erase, 10 * size),
+        Case("sync", partial(small.sync, rows), fill_small_tenant, 10 * size),
+        Case("export", small.export, items=10 * size),
+        Case("verify", small.verify, items=10 * size),
+        *each_undoes_other("set_flag", flag, "clear_flag", partial(tenant.clear_flag, "f", users), size),
+        Case("delete_flag", partial(tenant.delete_flag, "f"), flag),
+        Case("flagged", partial(tenant.flagged, "f"), flag, size),
+        Case("flagged_page", partial(tenant.flagged_page, "f", limit=100)),
+        Case("count_flag", partial(tenant.count_flag, "f")),
+        Case("flags", tenant.flags),
+        *each_undoes_other("assign_buckets", assign, "clear_bucket", partial(tenant.clear_bucket, "e", users), size),
+        Case("delete_experiment", partial(tenant.delete_experiment, "e"), assign),
+        Case("set_bucket", partial(tenant.set_bucket, "e", "a", users), items=size),
+        Case("buckets", partial(tenant.buckets, "e", users), items=size),
+        Case("count_buckets", partial(tenant.count_buckets, "e")),
+        Case("experiments", tenant.experiments),
+        *each_undoes_other("set_place", place, "clear_place", partial(tenant.clear_place, "probe")),
+        Case("place", partial(tenant.place, "probe"), place),
+        Case("track", partial(tenant.track, users), items=size),
+        Case("stats", tenant.stats),
+    ]:
+        yield case
+
+
+async def events(scene: Scene) -> AsyncIterator[Case]:
+    size = len(scene.users)
+    message = {"users": ["away"], "notify_offline": True, "data": DATA}
+    tenants = [scene.backend.tenant(f"heard{number}") for number in range(size)]
+
+    async def write_in_each() -> None:
+        await asyncio.gather(*(tenant.publish_many([message]) for tenant in tenants))
+
+    async with scene.backend.events("timed", tenants=[tenant.name for tenant in tenants]) as consumer:
+
+        async def consume() -> None:
+            for _ in range(size):
+                await consumer.ack(await anext(consumer))
+
+        write_in_one = partial(tenants[0].publish_many, [message] * size)
+        yield Case("write missed events", write_in_one, items=size, prepare=partial(tenants[0].erase))
+        await tenants[0].erase()
+        yield Case("receive and ack, one tenant", consume, write_in_one, size)
+        yield Case("receive and ack, one per tenant", consume, write_in_each, size)
+
+
+async def blocking(scene: Scene) -> AsyncIterator[Case]:
+    async def call(method: Callable[..., object], *args: object, **options: object) -> None:
+        method(*args, **options)
+
+    with SyncBackend(scene.redis.url) as backend:
+        tenant, batch = backend.tenant(scene.tenant.name), scene.messages(10 * len(scene.users))
+        yield Case("join", partial(call, tenant.join, "g1", ["new"]), partial(call, tenant.leave, "g1", ["new"]))
+        yield Case("publish", partial(call, tenant.publish, DATA, teams=["quiet"]))
+        yield Case("publish_many", partial(call, tenant.publish_many, batch), items=len(batch))
+
+
+def request(scene: Scene, call: str, body: object = None) -> Callable[[], Awaitable[object]]:
+    method, path = call.split()
+    url = scene.api.base_url.copy_with(path=path) if path in ("/metrics", "/healthz", "/v1/tenants") else path
+    content = None if body is None else orjson.dumps(body)
+
+    async def send() -> None:
+        (await scene.api.request(method, url, content=content)).raise_for_status()
+
+    return send
+
+
+async def http(scene: Scene) -> AsyncIterator[Case]:
+    size, users = len(scene.users), {"users": scene.users}
+    calls: list[tuple[str, object, int]] = [
+        ("GET /healthz", None, 1),
+        ("GET /metrics", None, 1),
+        ("POST /messages", scene.messages(1)[0], 1),
+        ("POST /messages", scene.messages(10 * size), 10 * size),
+        ("GET /cursor", None, 1),
+        ("POST /acl", {"changes": [{"op": op, "group": "g1", "users": ["new"]} for op in ("join", "leave")]}, 2),
+        ("POST /acl", {"changes": [{"op": op, "group": "extra", **users} for op in ("join", "leave")]}, 2 * size),
+        ("POST /recipients", {"teams": [scene.team]}, 1),
+        ("GET /teams", None, 100),
+        (f"GET /teams/{scene.team}/online", None, min(size, 1000)),
+        (f"GET /users/probe/teams/{scene.team}", None, 1),
+        ("GET /status", None, 1),
+        ("GET /v1/tenants", None, 1),
+        ("POST /trust", None, 1),
+        ("PUT /retention", {"seconds": 3600}, 1),
+        ("POST /users/gone/disconnect", None, 1),
+        ("DELETE /users/gone", None, 1),
+        ("PUT /flags/f", users, size),
+        ("GET /flags/f", None, min(size, 1000)),
+        ("DELETE /flags/f", users, size),
+        ("POST /experiments/e/assign", {**users, "weights": {"a": 1, "b": 1}}, size),
+        ("PUT /users/probe/place", {"longitude": 13.4, "latitude": 52.5}, 1),
+        ("POST /activity", users, size),
+        ("GET /stats", None, 1),
+    ]
+    for call, body, items in calls:
+        yield Case(call, request(scene, call, body), items=items)
+
+
+async def commands(scene: Scene) -> AsyncIterator[Case]:
+    async def run(*arguments: str) -> None:
+        await anyio.run_process([sys.executable, *arguments], env=os.environ | scene.variables)
+
+    yield Case("(Python alone)", partial(run, "-c", ""))
+    yield Case("(import Backend)", partial(run, "-c", "from gateway import Backend"))
+    for line in [
+        "--help",
+        "token {} probe",
+        "publish {} --team quiet 1",
+        "acl join {} extra USERS",
+        "acl leave {} extra USERS",
+        "acl grant {} g1 t",
+        "acl revoke {} g1 t",
+        "acl explain {} probe probed",
+        "acl trust {}",
+        "flag set {} f USERS",
+        "track {} USERS",
+        "stats {}",
+    ]:
+        arguments = line.format(scene.tenant.name).replace("USERS", " ".join(scene.users)).split()
+        name, items = line.partition(" {}")[0], len(scene.users) if "USERS" in line else 1
+        yield Case(name, partial(run, "-m", "gateway", *arguments), items=items)
+
+
+async def client(scene: Scene) -> AsyncIterator[Case]:
+    async def connect() -> None:
+        async with scene.client("visitor"):
+            pass
+
+    yield Case("connect and close", connect)
+    async with scene.client("probe") as probe, scene.client("probe") as listener:
+
+        async def send(data: str) -> None:
+            await probe.send(data, teams=["probed"])
+            for receiver in probe, listener:
+                while (await anext(aiter(receiver)))["op"] != "user_message":
+                    pass
+
+        async def type_and_wait() -> None:
+            await probe.typing("probed")
+            await probe.unwatch("probed")
+
+        yield Case("send, until received", partial(send, "x" * 2 * len(scene.users)))
+        yield Case("typing, then unwatch", type_and_wait)
+        watch, unwatch = partial(probe.watch, scene.team, scene.users), partial(probe.unwatch, scene.team)
+        yield Case("watch", watch, unwatch, len(scene.users))
+        yield Case("unwatch", unwatch, watch, len(scene.users))
+
+
+INTERFACES = {"sdk": sdk, "events": events, "sync": blocking, "http": http, "cli": commands, "client": client}

@@ -1,0 +1,55 @@
+"""Delivery by a node while its API works on the largest requests that it takes."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from time import perf_counter
+
+import httpx
+
+from loadtest.costs import percentiles
+from loadtest.interfaces.cases import request
+from loadtest.interfaces.scene import Scene
+from loadtest.report import Row
+
+_PROBE_INTERVAL = 0.005
+_BYTES_PER_LISTED_USER = 160_000
+"""So that requests come close to their limit of 16 MiB with a tenant of the usual size."""
+
+
+async def stalls(scene: Scene, seconds: float) -> AsyncIterator[Row]:
+    size = min(len(scene.users), 100) * _BYTES_PER_LISTED_USER
+    leave = {"op": "leave", "group": "nobody's"}
+    other = "POST ../other"
+    loads = {
+        "nothing": lambda: asyncio.sleep(seconds),
+        "GET /status, in a row": request(scene, "GET /status"),
+        "POST /messages, of 200 bytes": request(scene, f"{other}/messages", scene.messages(size // 232)),
+        "POST /messages, of 1 byte": request(scene, f"{other}/messages", [{"all": True, "data": 0}] * (size // 23)),
+        "POST /messages, not messages": request(scene, f"{other}/messages", [0] * (size // 2)),
+        "POST /acl, one change": request(scene, f"{other}/acl", {"changes": [{**leave, "users": [*range(size // 8)]}]}),
+        "POST /acl, many": request(scene, f"{other}/acl", {"changes": [{**leave, "users": [1]}] * (size // 48)}),
+        "POST /recipients, all": request(scene, "POST /recipients", {"all": True}),
+    }
+    async with scene.client("probe") as probe:
+        frames = aiter(probe)
+        for name, call in loads.items():
+            load, waits = asyncio.create_task(_repeat(call, seconds)), list[float]()
+            while not load.done():
+                started = perf_counter()
+                await scene.tenant.publish(0, users=["probe"], durable=False)
+                await anext(frames)
+                waits.append(perf_counter() - started)
+                await asyncio.sleep(_PROBE_INTERVAL)
+            yield {"beside": name, "s per call": load.result(), **percentiles(waits), "longest ms": 1000 * max(waits)}
+
+
+async def _repeat(call: Callable[[], Awaitable[object]], seconds: float) -> float:
+    started, calls = perf_counter(), 0
+    while not calls or perf_counter() - started < seconds:
+        try:
+            await call()
+        except httpx.HTTPStatusError as error:
+            if "$[0]" not in error.response.text:  # one of the loads is meant to be refused
+                raise
+        calls += 1
+    return (perf_counter() - started) / calls
