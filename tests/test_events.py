@@ -78,7 +78,7 @@ async def test_a_user_with_many_sockets_comes_and_goes_once(consume, acme, node,
 
 async def test_the_users_of_a_killed_node_go_offline_once(own_redis, own_backend, start_node, connect):
     acme = own_backend.tenant("acme")
-    doomed, *survivors = [start_node(own_redis.url, "--lease", seconds) for seconds in (3, 9, 9)]
+    doomed, *survivors = [start_node(own_redis.url, "--lease-seconds", seconds) for seconds in (3, 9, 9)]
     for node, user in zip([doomed, doomed, *survivors], ["ada", "bob", "bob", "eve"], strict=True):
         await connect(node, acme, user)
     doomed.kill()
