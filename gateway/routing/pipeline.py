@@ -79,9 +79,9 @@ class Pipeline:
             if inbox.items:
                 await self._handle(Batch(inbox, self.holder, self._tenant.name, self._tenant.limits))
                 await self._tenant.fanout.room()
-            if replay.ready:
+            if replay.is_due:
                 await replay.serve_page()
-            if inbox.items or replay.ready or admissions.is_due:
+            if inbox.items or replay.is_due or admissions.is_due:
                 await anyio.lowlevel.checkpoint()
             elif self._tenant.lobby.everyone:
                 await inbox.wait()

@@ -1,5 +1,7 @@
 """Catching sockets up from the log."""
 
+import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +20,8 @@ from gateway.store.log import read_page
 from gateway.store.presence import Holder
 
 _SOCKETS_PER_TURN = 200
+_REST_PER_WORK = 3
+_LONGEST_REST = 0.25
 
 
 def gap(reason: frames.GapReason, cursor: Cursor | str) -> bytes:
@@ -47,6 +51,11 @@ class Replay:
         self._audiences = audiences
         self._wake = wake
         self._floor = 0
+        self._resting = self._has_newcomers = False
+
+    @property
+    def is_due(self) -> bool:
+        return bool(self.ready) and not self._resting
 
     def begin(self, socket: Socket, presented: str, head: Cursor) -> None:
         """Call it at the point in the pipeline from which the socket gets live messages."""
@@ -61,6 +70,7 @@ class Replay:
             socket.hold()
             self.debts[socket] = _Debt(start, head)
             self.ready.add(socket)
+            self._has_newcomers = True
 
     def remove(self, socket: Socket) -> None:
         self.debts.pop(socket, None)
@@ -87,7 +97,17 @@ class Replay:
             else:
                 riders[socket] = debt
         if riders:
+            started = time.thread_time()
             await self._carry(riders, page.events)
+            # A sweep costs as much for few as for many. While a crowd is still connecting, it gets most of the time.
+            if self._has_newcomers:
+                self._resting, self._has_newcomers = True, False
+                rest = min(_REST_PER_WORK * (time.thread_time() - started), _LONGEST_REST)
+                asyncio.get_running_loop().call_later(rest, self._end_rest)
+
+    def _end_rest(self) -> None:
+        self._resting = False
+        self._wake()
 
     async def _carry(self, riders: dict[Socket, _Debt], events: list[Logged]) -> None:
         owed = await self._route(riders, events)
