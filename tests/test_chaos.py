@@ -19,7 +19,7 @@ async def test_the_promises_hold_through_every_kind_of_fault():
     assert len(outcome.faults) == 15
     assert all(history.losses for history in outcome.histories)
     assert counts[checker.ARRIVED] > 1000
-    assert counts[checker.EXCUSED] > 0
+    assert 0 < counts[checker.EXCUSED] < counts[checker.ARRIVED]
 
 
 async def test_the_promises_hold_through_a_failover_and_slot_moves():

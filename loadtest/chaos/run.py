@@ -15,6 +15,7 @@ from loadtest.chaos.deployments import LINK_TIMEOUT, Deployment, Fault
 from loadtest.chaos.history import History, Transcript
 from loadtest.chaos.nodes import Nodes
 from loadtest.chaos.writer import USERS, Writer
+from loadtest.options import chosen
 from tests.support.gateway_process import COMMAND, SECRET
 
 LOG_MESSAGES = {"acme": None, "globex": None, "initech": 150}  # one log is short enough for cursors to expire
@@ -43,11 +44,13 @@ async def run(
     """`only` narrows the faults by name, and `command` is the program that is run as `gateway`."""
     verdict = Verdict()
     with closing(Nodes(deployment.node_urls, command)) as nodes:
+        lanes = [deployment.store_faults, [*deployment.link_faults, *nodes.faults]]
+        names = chosen("fault", only or ["all"], sorted({fault.__name__ for lane in lanes for fault in lane}))
+        plans = _plan([[fault for fault in lane if fault.__name__ in names] for lane in lanes], faults, seed)
         await nodes.start()
         async with Backend(deployment.backend_url, timeout=LINK_TIMEOUT) as backend, asyncio.TaskGroup() as tasks:
             traffic = [_Traffic(backend, tenant, nodes, seed, tasks) for tenant in LOG_MESSAGES]
-            lanes = [deployment.store_faults, [*deployment.link_faults, *nodes.faults]]
-            plans = _plan([[f for f in lane if not only or f.__name__ in only] for lane in lanes], faults, seed)
+            await asyncio.gather(*(_comes_true(tenant.all_welcomed) for tenant in traffic))
 
             async def inject(lane: int) -> None:
                 random = Random(f"{seed} lane {lane}")
@@ -68,8 +71,6 @@ async def run(
 def _plan(lanes: Sequence[Sequence[Fault]], count: int, seed: int) -> list[list[Fault]]:
     """Deals from shuffled decks, so that even a short run has every kind."""
     random, deck = Random(seed), [(number, fault) for number, lane in enumerate(lanes) for fault in lane]
-    if not deck:
-        raise ValueError("No fault has one of those names.")
     dealt = [card for _ in range(0, count, len(deck)) for card in random.sample(deck, len(deck))][:count]
     return [[fault for lane, fault in dealt if lane == number] for number in range(len(lanes))]
 
@@ -91,6 +92,9 @@ class _Traffic:
         ]
         self._writing = tasks.create_task(self.writer.run())
         self._reading = [tasks.create_task(client.run()) for client in self._clients]
+
+    async def all_welcomed(self) -> bool:
+        return all(client.transcript.frames for client in self._clients)
 
     async def progress(self, steps: int) -> None:
         goal = self.writer.step + steps
