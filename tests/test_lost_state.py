@@ -216,12 +216,14 @@ async def test_a_lost_grant_is_a_reset_but_not_stale(rig, firm, connect):
     assert not await is_stale(firm)
 
 
-async def test_a_rollback_that_breaks_no_link_is_noticed(rig, firm, connect):
+@pytest.mark.parametrize("removed_since", [[], ["bob"]])
+async def test_a_rollback_that_breaks_no_link_is_noticed(rig, firm, connect, removed_since):
     ada = await connect(rig.node, firm, "ada")
     rig.redis.snapshot()
     await firm.leave("developers", ["ada"])
     await ada.until("access")
     rig.redis.client.execute_command("DEBUG", "RELOAD", "NOSAVE")
+    await firm.leave("developers", removed_since)
     assert await until_gap(ada, "reset") == []
     assert await is_stale(firm)
 

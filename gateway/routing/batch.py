@@ -54,8 +54,7 @@ class Batch:
                 self.segment_changes.append(event)
             case events.Marker() if event.holder == holder.name:
                 self.marker = event.number
-        if isinstance(event, events.AccessChanged | events.Kicked) and event.removal:
-            holder.seen.witness_removal(event.stamp)
+        holder.witness(event)
         for message in messages:
             self.teams.update(message.teams)
             if message.narrowing:

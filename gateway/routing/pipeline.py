@@ -113,9 +113,8 @@ class Pipeline:
                 reached.set_result(None)
         for private, payload, _ in self.inbox.items:
             with suppress(msgspec.DecodeError, UnicodeDecodeError):
-                event = events.parse_event(payload) if private else None
-                if isinstance(event, events.AccessChanged | events.Kicked) and event.removal:
-                    self.holder.seen.witness_removal(event.stamp)
+                if private:
+                    self.holder.witness(events.parse_event(payload))
         # They have a hole between what they got and what is held for them, which only their own cursor describes.
         for socket in [*self._replay.debts]:
             socket.close(Close.TRY_AGAIN, "The replay was interrupted.")

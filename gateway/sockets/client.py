@@ -163,7 +163,8 @@ class Client(WebSocket):
                 else:
                     await actions.perform(self, hub, request)
             except (Unavailable, Stale) as error:
-                self.send(frames.error(request.ref, Unavailable.code, actions.explain_outage(error)))
+                if self.is_open:  # a tenant's last socket takes the pipeline with it, which is no outage
+                    self.send(frames.error(request.ref, Unavailable.code, actions.explain_outage(error)))
             except GatewayError as error:
                 self.send(frames.error(request.ref, error.code, str(error)))
             except Exception:

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from gateway.protocol.cursors import Cursor
+from gateway.protocol.events import AccessChanged, Event, Kicked
 from gateway.store.link import Link
 from gateway.store.resolver import GroupTeams, teams_through
 from gateway.store.script import Scope, Script
@@ -67,6 +68,7 @@ class Holder:
         self.markers = itertools.count(ATTACH_MARKER + 1)
         self._link = link
         self._anchor = anchor
+        self._last_heard = ""
 
     def run(self, script: Script[T], args: Mapping[str, object], *blobs: bytes) -> Awaitable[T]:
         holder = {"name": self.name, "seq": self.seen.seq, "change": self.seen.change}
@@ -78,9 +80,16 @@ class Holder:
         attachment = await _ATTACH.run(self._link, self._anchor, {**args, "removal": removal})
         if isinstance(attachment, bool):
             return None
-        self.seen = attachment.seen
+        self.seen, self._last_heard = attachment.seen, attachment.seen.change
         self.seen.witness_removal(removal)
         return attachment
+
+    def witness(self, event: Event) -> None:
+        """Notes a removal as soon as it is heard. One from after a rollback must not hide those that were lost."""
+        if isinstance(event, AccessChanged | Kicked) and event.previous == self._last_heard:
+            self._last_heard = event.stamp
+            if event.removal:
+                self.seen.witness_removal(event.stamp)
 
     async def flip(self, arriving: Sequence[tuple[str, float]], leaving: Sequence[int], marker: int) -> list[Admission]:
         """Takes as many of the arriving users as fit in one script, each with the `iat` of their newest token."""
