@@ -1,6 +1,7 @@
 """Who used the CPU, and how much memory a server holds."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
 
@@ -58,4 +59,8 @@ def _family(process: psutil.Process) -> list[psutil.Process]:
 
 
 def _cpu_seconds(processes: Iterable[psutil.Process]) -> float:
-    return sum(times.user + times.system for times in (process.cpu_times() for process in processes))
+    total = 0.0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):  # a command that ran beside the step may have ended
+            total += sum(process.cpu_times()[:2])
+    return total
