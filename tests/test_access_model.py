@@ -64,6 +64,18 @@ async def test_random_changes_to_groups_with_too_many_teams_for_one_slice(acme, 
     await assert_matches(acme, stored, model)
 
 
+@pytest.mark.parametrize("seed", range(2))
+async def test_random_changes_to_users_of_many_groups(acme, stored, model, change, seed):
+    rng, users, groups = random.Random(seed), names("u", 30), names("a-long-name-for-a-group-", 80)
+    for group in groups:
+        await change("join", group=group, users=rng.sample(users, 20))
+        await change("grant", group=group, teams=[rng.choice(names("t", 70)), "all"], write=rng.random() < 0.5)
+    for _ in range(60):
+        await change(**random_change(rng, users, groups, names("t", 8)))
+    await assert_matches(acme, stored, model)
+    assert await acme.verify() == []
+
+
 @pytest.mark.parametrize("seed", range(3))
 async def test_bitmaps_follow_the_graph_however_workers_race(acme, stored, seed):
     rng, users, teams = random.Random(seed), names("u", 100), names("t", 300)

@@ -70,12 +70,22 @@ local function grants(operation)
   end
 end
 
+local function without(list, others)
+  local excluded, rest = set_of(others), {}
+  for _, item in ipairs(list) do
+    if not excluded[item] then rest[#rest + 1] = item end
+  end
+  return rest
+end
+
 -- `set_groups` and `set_teams` start over if they are cut short, and find less to do.
 local function set_groups(step)
   if is_outdated('member', step) then return true end
   note('member', '', step.subject)
   local ids, user = {step.subject}, find_user(step.subject)
+  local unspent = budget
   local groups = user and user.groups or {}
+  budget = unspent -- or a user of very many groups would get through only one in each call
   if each(without(groups, step.names), function(group) leave(group, ids) end) ~= true then return 0 end
   local joined = each(without(step.names, groups), function(group) join_if_room(group, ids) end)
   return joined == true or args.full or 0

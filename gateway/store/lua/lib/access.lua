@@ -12,22 +12,14 @@ local function is_large()
   return number('users') > LARGE_TENANT
 end
 
-local function without(list, others)
-  local excluded, rest = set_of(others), {}
-  for _, item in ipairs(list) do
-    if not excluded[item] then rest[#rest + 1] = item end
-  end
-  return rest
-end
-
 -- Finds the user for each item, but stops once they have so many groups that a recheck would be slow.
 -- Returns them, and how many of the items it took.
 local function take_users(items, find)
   local users, weight, taken = {}, 0, 0
-  while taken < #items and weight < 1000 do
+  while taken < #items and weight < 10000 do
     taken = taken + 1
     local user = find(items[taken])
-    if user then users[#users + 1], weight = user, weight + #user.groups end
+    if user then users[#users + 1], weight = user, weight + #user.record end
   end
   return users, taken
 end
@@ -115,7 +107,7 @@ local function join(group, ids)
     if not locate_group(record, group) then
       updates[#updates + 1], updates[#updates + 2] = id, record .. group .. '\n'
     end
-    spend(5 + #record / 100)
+    spend(5 + #record / 1000)
   end
   call_sliced('HSET', USERS, updates)
   if not has_members(group) then call('UNLINK', key('members', group)) end
@@ -132,7 +124,6 @@ local function leave(group, ids)
     local first, last = locate_group(user.record, group)
     if first then
       user.record = string.sub(user.record, 1, first) .. string.sub(user.record, last + 1)
-      user.groups = without(user.groups, {group})
       updates[#updates + 1], updates[#updates + 2] = user.id, user.record
       leavers[#leavers + 1], indexes[#indexes + 1], changed_users[user.id] = user, user.index, true
     end

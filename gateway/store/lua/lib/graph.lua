@@ -12,17 +12,27 @@ local function id_at(index)
 end
 
 -- USERS maps an id to a record: the user's index and then each of their groups, all ending in a newline.
--- Returns {id, index, groups, record}, or nil for a user who was never named.
+-- A user is {id, index, record}. Their `groups` are parsed on first use, because a bot may be in thousands.
+local USER = {}
+function USER.__index(user, field)
+  if field ~= 'groups' then return nil end
+  local groups = {}
+  for group in string.gmatch(user.record, '\n([^\n]+)') do groups[#groups + 1] = group end
+  spend(#groups / 2)
+  user.groups = groups
+  return groups
+end
+
+-- nil for a user who was never named.
 local function find_user(id)
   local record = tenant and call('HGET', USERS, id)
   if not record then return nil end
-  local groups = {}
-  for group in string.gmatch(record, '\n([^\n]+)') do groups[#groups + 1] = group end
-  spend(3 + #groups / 2)
-  return {id = id, index = tonumber(string.match(record, '^%d+')), groups = groups, record = record}
+  spend(3 + #record / 1000)
+  return setmetatable({id = id, index = tonumber(string.match(record, '^%d+')), record = record}, USER)
 end
 
 local function locate_group(record, group)
+  spend(#record / 1000)
   return string.find(record, '\n' .. group .. '\n', 1, true)
 end
 
@@ -110,9 +120,11 @@ local function has_members(group)
   return call('HEXISTS', GROUPS, group) == 1
 end
 
+-- Goes through the user's groups or through the team's, whichever is less work.
 local function may(user, kind, team)
-  for _, group in ipairs(user.groups) do
-    if has_edge(kind, group, team) then return true end
+  local by_team = #user.record > 500 and kind ~= REVOKING and count_edges(READ_BY, team) < 50
+  for _, group in ipairs(by_team and edges_from(READ_BY, team) or user.groups) do
+    if (not by_team or locate_group(user.record, group)) and has_edge(kind, group, team) then return true end
   end
   return false
 end
