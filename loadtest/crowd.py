@@ -118,6 +118,11 @@ class Crowd:
             self._keep_alive(now)
             self._next_tick = min(self._next_tick, now + TICK_SECONDS)
 
+    def pump_for(self, seconds: float) -> None:
+        deadline = monotonic() + seconds
+        while monotonic() < deadline:
+            self.pump()
+
     def drain(self, owed: int, linger: float = LINGER_SECONDS) -> None:
         heard_at = monotonic()
         while monotonic() - heard_at < (PATIENCE_SECONDS if self.received < owed else linger):

@@ -9,7 +9,6 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from math import inf
 from pathlib import Path
-from time import monotonic
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -19,7 +18,7 @@ from redis import Redis
 
 from loadtest import wire
 from loadtest.bench import Bench, helper_processes
-from loadtest.crowd import PONG_SECONDS, Crowd
+from loadtest.crowd import Crowd
 from loadtest.machine import Cores, SetupError, claim_machine
 from loadtest.meter import Meter, resident_bytes
 from loadtest.model import Model, Target
@@ -32,6 +31,7 @@ from loadtest.workloads import WORKLOADS
 
 HEARING_RATE = 10_000  # messages/s
 SUBSCRIBERS = 20
+IDLE_PERIODS = 5  # by default one heartbeat
 LINK_BITS = 10e9  # per second, of one Redis
 LONE_RATE, BATCHED_RATE = 1, 100  # deliveries/s to each socket
 
@@ -89,7 +89,7 @@ def sizing(
     workload
         On which the costs are measured.
     seconds
-        How long each cost is measured. Idle sockets are watched four times as long.
+        How long each cost is measured. Idle sockets are watched five times as long.
     out
         The directory for sizing.json.
     """
@@ -155,9 +155,7 @@ def _worker_costs(model: Model, url: str, cores: Cores, helpers: Executor, secon
         connected = bench.connected
 
         meter.restart()
-        deadline = monotonic() + min(4 * seconds, PONG_SECONDS)
-        while monotonic() < deadline:
-            crowd.pump()
+        crowd.pump_for(IDLE_PERIODS * seconds)
         idle = meter.read().server_busy
 
         meter.restart()

@@ -5,7 +5,6 @@ from contextlib import closing
 from pathlib import Path
 from time import monotonic
 
-import numpy as np
 import psutil
 import uvloop
 from cyclopts.types import PositiveFloat, PositiveInt
@@ -20,11 +19,10 @@ from loadtest.model import Model
 from loadtest.options import OUT
 from loadtest.report import Row, print_table, write_json
 from loadtest.servers import Gateway
-from loadtest.store import load
+from loadtest.store import load, redis_cpu_seconds
 from loadtest.workloads import Workload
 
 PATIENCE_SECONDS = 120
-QUIET_SECONDS = 0.5
 PUBLISHERS = 100
 
 
@@ -46,19 +44,13 @@ def tenants(*, count: PositiveInt = 10_000, seconds: PositiveFloat = 5, out: Pat
     with claim_machine(count) as cores, RedisServer() as redis:
         uvloop.run(load(redis.url, model.tenants))
         server = Gateway(model, redis.url)
-        with server.running(cores.server) as node, closing(Crowd(server.port, ())) as crowd:
+        with server.running(cores.server) as node, closing(Crowd(server.port, range(count))) as crowd:
             idle = [_watch("no sockets", node, redis, cores, seconds, crowd)]
             crowd.connect(server.handshake(client) for client in model.clients)
             idle.append(_watch("a socket each", node, redis, cores, seconds, crowd))
-            restarts: list[Row] = [{"Redis": "running", "s until all deliver": _deliver_to_all(redis, model, crowd)}]
-            for state in "restarted with its data", "restarted empty":
-                redis.shut_down()
-                if state.endswith("empty"):
-                    redis.forget_snapshot()
-                redis.start()
-                restarts.append({"Redis": state, "s until all deliver": _deliver_to_all(redis, model, crowd)})
+            restarts = [_restart(node, redis, model, crowd, keeps_data) for keeps_data in (True, False)]
     print_table(f"{count:,} idle tenants", idle)
-    print_table("One durable message to each", restarts)
+    print_table("After a restart of Redis", restarts)
     out.mkdir(parents=True, exist_ok=True)
     write_json(out / "tenants.json", options={"count": count}, idle=idle, restarts=restarts)
 
@@ -66,9 +58,7 @@ def tenants(*, count: PositiveInt = 10_000, seconds: PositiveFloat = 5, out: Pat
 def _watch(state: str, node: psutil.Process, redis: RedisServer, cores: Cores, seconds: float, crowd: Crowd) -> Row:
     meter = Meter(node, cores)
     redis.client.config_resetstat()
-    deadline = monotonic() + seconds
-    while monotonic() < deadline:
-        crowd.pump()
+    crowd.pump_for(seconds)
     usage, info = meter.read(), redis.client.info()
     return {
         "tenants have": state,
@@ -80,23 +70,30 @@ def _watch(state: str, node: psutil.Process, redis: RedisServer, cores: Cores, s
     }
 
 
-def _deliver_to_all(redis: RedisServer, model: Model, crowd: Crowd) -> float:
-    """Seconds from now until every socket has had a message that was published from now on."""
-    started, waiting = monotonic(), {*range(len(crowd))}
+def _restart(node: psutil.Process, redis: RedisServer, model: Model, crowd: Crowd, keeps_data: bool) -> Row:
+    """A socket gets its `gap` when it is live again. A message to each, which is not timed, then proves that."""
+    redis.shut_down()
+    if not keeps_data:
+        redis.forget_snapshot()
     crowd.take()
-    while waiting:
-        # A socket that is told to reload is not owed what came before that, so those who lack one get another.
-        uvloop.run(_publish(redis.url, [model.clients[number].tenant for number in waiting]))
-        quiet_at = monotonic() + QUIET_SECONDS
-        while waiting and monotonic() < quiet_at:
-            for _ in range(50):
-                crowd.pump(hurry=True)
-            if crowd.received:
-                waiting.difference_update(np.flatnonzero(crowd.take()[0]).tolist())
-                quiet_at = monotonic() + QUIET_SECONDS
+    redis.start()
+    started, cpu_before, back = monotonic(), sum(node.cpu_times()[:2]), dict[int, float]()
+    while len(back) < len(crowd):
         if crowd.dropped or monotonic() - started > PATIENCE_SECONDS:
-            raise SetupError(f"{len(waiting)} tenants did not deliver, and {crowd.dropped} sockets were closed.")
-    return monotonic() - started
+            raise SetupError(f"Only {len(back)} tenants came back, and {crowd.dropped} sockets were closed.")
+        crowd.pump_for(0.5)
+        back |= {number: time for number, got in crowd.take()[1].items() for time, frame in got if b'"gap"' in frame}
+    row: Row = {
+        "Redis": "with its data" if keeps_data else "empty",
+        "s until all are back": max(back.values()) - started,
+        "server s of CPU": sum(node.cpu_times()[:2]) - cpu_before,
+        "Redis s of CPU": redis_cpu_seconds(redis.client),
+    }
+    uvloop.run(_publish(redis.url, [tenant.name for tenant in model.tenants]))
+    crowd.drain(len(crowd))
+    if (crowd.take()[0] != 1).any():
+        raise SetupError("After the restart, not every tenant delivered its message exactly once.")
+    return row
 
 
 async def _publish(url: str, names: list[str]) -> None:

@@ -76,7 +76,7 @@ def test_the_broadcast_measurement_runs(tmp_path):
 def test_the_tenants_measurement_runs(tmp_path):
     found = measure("tenants", "--count", 50, "--seconds", 0.2, out=tmp_path)
     assert len({row["Redis connections"] for row in found["idle"]}) == 1
-    assert len(found["restarts"]) == 3
+    assert len(found["restarts"]) == 2
 
 
 @linux_only
