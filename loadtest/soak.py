@@ -29,6 +29,7 @@ STEP_SECONDS = 10
 FEWEST_STEPS = 8
 TOLERANCE = 0.03
 NOISE = 3  # MiB, descriptors, connections, keys or tasks
+EXPIRING = "expiring keys"  # some last 15 minutes, so they may rise for most of a run and fail nothing
 
 
 def soak(
@@ -82,7 +83,8 @@ def soak(
     print_table(f"Faults, with {2 * visits * int(minutes * 60):,} connects", [{**totals}])
     out.mkdir(parents=True, exist_ok=True)
     write_json(out / "soak.json", trends=trends, totals=totals, samples=samples)
-    return int(totals.total() > totals["delivered"] or any(row["levels off"] == "no" for row in trends))
+    growing = {row["of"] for row in trends if row["levels off"] == "no"} - {EXPIRING}
+    return int(totals.total() > totals["delivered"] or bool(growing))
 
 
 def trend(name: str, values: Sequence[float]) -> Row:
@@ -96,10 +98,12 @@ def trend(name: str, values: Sequence[float]) -> Row:
 def _sample(server: Gateway, process: psutil.Process, store: Any) -> dict[str, float]:
     page = httpx.get(f"http://127.0.0.1:{server.api_port}/metrics", trust_env=False, verify=False).text
     [tasks] = [family for family in text_string_to_metric_families(page) if family.name == "gateway_tasks"]
+    keys = store.info("keyspace")["db0"]
     return {
         "MiB": resident_bytes(process) / 2**20,
         "descriptors": process.num_fds(),
         "tasks": tasks.samples[0].value,
         "Redis connections": len(store.client_list()),
-        "Redis keys": store.dbsize(),
+        "lasting keys": keys["keys"] - keys["expires"],
+        EXPIRING: keys["expires"],
     }
