@@ -1,5 +1,6 @@
 """Telling backends who was offline when a `notify_offline` message was published."""
 
+import heapq
 from bisect import bisect_right
 from contextlib import suppress
 from itertools import chain
@@ -14,6 +15,7 @@ from gateway.store import events
 from gateway.store.redis import TenantScope
 
 _USERS_PER_PAGE = 1000
+_USERS_PER_SORT = 20_000
 _LARGEST_DATA = 16 * KIB
 """Each page repeats the data, so with more a large audience would push its own first pages out of the stream."""
 
@@ -34,7 +36,7 @@ async def _finish(scope: TenantScope, job: events.Job) -> None:
         message = parse_accepted(body)
         fields = {"message_id": message.id, "cursor": cursor or None}
         shared = msgspec.json.encode(fields if len(message.data) > _LARGEST_DATA else {**fields, "data": message.data})
-        users = sorted(chain(*await audience.split_by_presence(scope, message)))
+        users = _in_order([*chain(*await audience.split_by_presence(scope, message))])
         for start in range(bisect_right(users, last_user), len(users), _USERS_PER_PAGE):
             page = users[start : start + _USERS_PER_PAGE]
             progress = f"{number}\n{page[-1]}"
@@ -43,3 +45,9 @@ async def _finish(scope: TenantScope, job: events.Job) -> None:
             job = job._replace(progress=progress)
         last_user = ""
     await events.write_page(scope, job, None, [], b"")
+
+
+def _in_order(users: list[str]) -> list[str]:
+    """One sort of a million names would hold the interpreter, and in a node all delivery, for too long."""
+    runs = [sorted(users[start : start + _USERS_PER_SORT]) for start in range(0, len(users), _USERS_PER_SORT)]
+    return [*heapq.merge(*runs)]

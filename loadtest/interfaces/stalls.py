@@ -19,6 +19,7 @@ _BYTES_PER_LISTED_USER = 160_000
 async def stalls(scene: Scene, seconds: float) -> AsyncIterator[Row]:
     size = min(len(scene.users), 100) * _BYTES_PER_LISTED_USER
     leave = {"op": "leave", "group": "nobody's"}
+    notifying = {"all": True, "exclude": ["probe"], "notify_offline": True, "data": 0}
     other = "POST ../other"
     loads = {
         "nothing": lambda: asyncio.sleep(seconds),
@@ -29,6 +30,7 @@ async def stalls(scene: Scene, seconds: float) -> AsyncIterator[Row]:
         "POST /acl, one change": request(scene, f"{other}/acl", {"changes": [{**leave, "users": [*range(size // 8)]}]}),
         "POST /acl, many": request(scene, f"{other}/acl", {"changes": [{**leave, "users": [1]}] * (size // 48)}),
         "POST /recipients, all": request(scene, "POST /recipients", {"all": True}),
+        "POST /messages, notifying all": request(scene, "POST /messages", notifying),
     }
     async with scene.client("probe") as probe:
         frames = aiter(probe)
