@@ -119,6 +119,13 @@ async def test_the_entitled_who_were_offline_are_told_once_in_pages(consume, acm
     assert [(page.message_id, page.cursor, page.raw) for page in pages] == 3 * [("m", receipt.cursor, b"1.10")]
 
 
+async def test_an_audience_of_several_sorted_runs_is_listed_once(consume, acme):
+    users = [*map(str, random.Random(1).sample(range(45_000), 45_000))]
+    await acme.join("g", users)
+    await acme.publish(1, all=True, notify_offline=True)
+    assert [user for page in await drain(await consume(), acme) for user in page.users] == sorted(users)
+
+
 async def test_large_data_is_left_out_of_pages(consume, acme):
     await acme.publish("x" * 20_000, users=["bob"], id="large", durable=False, notify_offline=True)
     [page] = await drain(await consume(), acme)
@@ -168,10 +175,10 @@ async def test_each_group_gets_everything_and_its_consumers_share(consume, acme)
 
 
 async def test_what_a_dead_consumer_held_is_taken_over(consume, acme):
-    await notify(acme, "done", "begun", "fetched")
     dying = await consume(takeover=0.3)
-    done, begun = await receive(dying, 2, ack=False)
-    await dying.ack(done)
+    await drain(dying, acme)
+    await notify(acme, "begun", "fetched")
+    [begun] = await receive(dying, ack=False)
     dying.abandon()
     heir = await consume()
     events = sorted(await receive(heir, 2), key=lambda event: event.data)
