@@ -61,14 +61,16 @@ def access(
     delivery: list[Row] = []
 
     with TemporaryDirectory() as folder, watched_redis() as redis:
-        paths = [f"{folder}/members.csv", f"{folder}/grants.csv"]
-        CsvFiles(*paths).write(_access_of(tenant))
-        files = ["--members", paths[0], "--grants", paths[1]]
+        files, newcomers = (_write(tenant, Path(folder), mark) for mark in ("", "new-"))
 
         def acl(*arguments: str) -> None:
             command = [sys.executable, "-m", "gateway", "acl", *arguments, "--redis", redis.url]
             if (run := subprocess.run(["taskset", "-c", every_core, *command], capture_output=True)).returncode:
                 raise SetupError(f"acl {arguments[0]} failed: {(run.stdout + run.stderr).decode()}")
+
+        def double_and_undo() -> None:
+            acl("import", tenant.name, *newcomers)
+            acl("sync", tenant.name, *files)
 
         fresh_names = (f"fresh{number}" for number in count())
         operations: dict[str, Callable[[], None]] = {
@@ -84,10 +86,10 @@ def access(
 
         beside: dict[str, Callable[[], None] | None] = {
             "nothing": None,
-            "import of another tenant": lambda: acl("import", next(fresh_names), *files),
-            "import into this tenant": operations["import"],
             "unchanged sync": operations["unchanged sync"],
             "verify": operations["verify"],
+            "import of another tenant": lambda: acl("import", next(fresh_names), *files),
+            "import that doubles this tenant, sync that undoes it": double_and_undo,
         }
         if seconds:
             with (
@@ -106,11 +108,13 @@ def access(
     return int(any(row["faults"] for row in delivery))
 
 
-def _access_of(tenant: Tenant) -> Access:
-    return Access(
-        {group: set(users) for group, users in tenant.members.items()},
-        {group: dict.fromkeys(teams, False) for group, teams in tenant.teams_by_group().items()},
-    )
+def _write(tenant: Tenant, folder: Path, mark: str) -> list[str]:
+    """Writes the tenant's access with `mark` before every id, and returns the options that name the files."""
+    members = {mark + group: {mark + user for user in users} for group, users in tenant.members.items()}
+    grants = {mark + group: {mark + team: False for team in teams} for group, teams in tenant.teams_by_group().items()}
+    files = CsvFiles(folder / f"{mark}members.csv", folder / f"{mark}grants.csv")
+    files.write(Access(members, grants))
+    return ["--members", str(files.members), "--grants", str(files.grants)]
 
 
 async def _single_changes(redis_url: str, tenant: Tenant) -> list[Row]:
@@ -151,5 +155,6 @@ def _deliver_beside(bench: Bench, title: str, operation: Callable[[], None] | No
         "deliveries/s": step.deliveries_per_second,
         "p50 ms": step.p50_ms,
         "p99 ms": step.p99_ms,
+        "server CPU": step.usage.server_busy,
         "faults": sum(vars(step.faults).values()),
     }

@@ -103,16 +103,17 @@ local function join(group, ids)
   for i, id in ipairs(ids) do
     local record = records[i]
     if not record then record, next_index = next_index .. '\n', next_index + 1 end
-    indexes[i], changed_users[id] = string.match(record, '^%d+'), true
     if not locate_group(record, group) then
+      indexes[#indexes + 1], changed_users[id] = string.match(record, '^%d+'), true
       updates[#updates + 1], updates[#updates + 2] = id, record .. group .. '\n'
     end
     spend(5 + #record / 1000)
   end
+  if #indexes == 0 then return #ids end
   call_sliced('HSET', USERS, updates)
   if not has_members(group) then call('UNLINK', key('members', group)) end
   add_indexes(key('members', group), indexes, true)
-  count_members(group, #updates / 2)
+  count_members(group, #indexes)
   update_teams(group, indexes, {})
   return #ids
 end
@@ -156,8 +157,9 @@ local function grant(group, team, write)
   elseif call('ZREM', GRANTS, edge(WRITES, group, team)) == 1 then
     removed = true
   end
-  if is_new and has_members(group) then merge_indexes(key('teams', team), key('members', group), is_large()) end
   spend(20)
+  if not is_new then return end -- nodes keep only who may read
+  if has_members(group) then merge_indexes(key('teams', team), key('members', group), is_large()) end
   changed_teams[team], anyone_changed = true, true
 end
 
