@@ -118,13 +118,19 @@ async def test_concurrent_changes_raise_no_alarm_and_hide_no_damage(acme, stored
     await writers
 
 
-async def test_a_change_that_nobody_finishes_is_drift(own_redis):
+async def test_half_done_changes_are_no_drift_in_their_teams_but_are_if_nobody_finishes_them(own_redis):
     async with Backend(own_redis.url, timeout=1) as backend:
         acme = backend.tenant("acme")
+        await acme.join("crowd", names("c", 2500))
+        await acme.apply({"op": "grant", "group": group, "teams": ["all"]} for group in ["crowd", *names("g", 100)])
         await acme.join("admins", names("u", 20))
         await acme.grant("admins", names("t", 600))
+        assert await interrupt(acme, {"op": "revoke", "group": "crowd", "teams": ["all"]})
         assert await interrupt(acme, {"op": "leave", "group": "admins", "users": names("u", 20)})
-        assert [drift.problem for drift in await acme.verify(repair=True)] == ["1 of its changes stopped half-way"]
+        for repair in False, True:
+            assert [drift.problem for drift in await acme.verify(repair=repair)] == [
+                "2 of its changes stopped half-way"
+            ]
         assert RawTenant(own_redis.client, acme).sets("teams") == {}
 
 
