@@ -18,7 +18,7 @@ from gateway.api.server import ApiServer
 from gateway.node import ports
 from gateway.node.logs import configure_logs
 from gateway.node.settings import Settings, secret
-from gateway.protocol.errors import GatewayError, Unavailable
+from gateway.protocol.errors import Misconfigured, Unavailable
 from gateway.routing.router import Router
 from gateway.sdk.backend import Backend
 from gateway.sockets.auth import Authenticator, AuthSettings
@@ -102,7 +102,9 @@ class Node:
     async def _reach_redis(self) -> None:
         try:
             await self.store.topology.refresh()
-        except GatewayError as error:
+        except Misconfigured:
+            raise
+        except Unavailable as error:
             raise Unavailable(
                 f"{error}\nThe gateway needs a Redis 7+ or Valkey server: name one with --redis URL, "
                 "or try `gateway demo`, which brings its own."

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from redis.asyncio.connection import parse_url
 
@@ -59,7 +59,10 @@ class RedisUrl:
 
         options: dict[str, Any] = dict(parse_url(f"{scheme}://{credentials}{at}{path}?{parts.query}"))
         options.pop("path", None)
-        of_sentinels = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
+        query = dict(parse_qsl(parts.query))  # some releases of redis-py decode it twice
+        of_sentinels = {name: query.get(f"sentinel_{name}") for name in ("username", "password")}
+        for name in of_sentinels:
+            options.pop(f"sentinel_{name}", None)
         if password:
             options["password"] = password
         if sentinel_password:

@@ -142,7 +142,10 @@ class Store:
                     await link.call("DEL", key)  # UNLINK would free it too late for the retry
 
     async def _await_replicas(self, link: Link) -> None:
-        if not (replicas := (await link.call("INFO", "replication")).count(b",state=online,")):
+        state = await link.call("INFO", "replication")
+        if parse_info(state)["role"] != "master":
+            raise NotNow(f"Redis at {link.address} was replaced as the primary, so the outcome is unknown.")
+        if not (replicas := state.count(b",state=online,")):
             return
         # Replies come in order, so a WAIT that is still unanswered was sent after this caller's write, and covers it.
         # With one each, a hundred callers would wait for a stalled replica a hundred times over.
