@@ -65,6 +65,18 @@ async def test_sends_keep_their_order_from_before_the_welcome_to_after_the_close
     assert [(await cy.receive())["data"] for _ in range(80)] == [*range(80)]
 
 
+async def test_a_malformed_request_is_answered_in_its_turn(acme, node, dial):
+    ada = await dial(node)
+    await ada.send(op="auth", token=make_token(acme.name, "ada"))
+    for ref, op in enumerate(["typing", "shout"] * 2):
+        await ada.send(op=op, ref=ref, team="eng")
+    answers = [await ada.receive() for _ in range(5)]
+    assert [(frame["op"], frame.get("ref")) for frame in answers] == [
+        ("welcome", None),
+        *zip(["ok", "error"] * 2, range(4), strict=True),
+    ]
+
+
 async def test_typing_reaches_the_other_users_and_is_not_logged(acme, node, other_node, connect):
     cy, own_tab, ada = [await connect(on, acme, user) for on, user in [(node, "cy"), (node, "cy"), (other_node, "ada")]]
     await cy.send(op="typing", team="eng")

@@ -115,6 +115,16 @@ async def test_a_refused_renewal_changes_nothing(acme, node, connect):
     assert await ada.data(acme) == []
 
 
+async def test_a_refusal_may_quote_text_that_is_not_unicode(shared_redis, acme, start_node, connect, answer):
+    node = start_node(shared_redis.url)
+    header = base64.urlsafe_b64encode(rb'{"alg":"HS256","crit":["\ud800"]}').decode().rstrip("=")
+    token = f"{header}.e30.AAAA"
+    ada = await connect(node, acme, "ada")
+    assert (await ada.request(op="auth", ref=1, token=token))["code"] == "forbidden"
+    assert (await answer(node, token)).startswith("4401")
+    assert node.is_ready() and "Traceback" not in node.log
+
+
 async def test_disconnect_closes_a_user_everywhere_and_refuses_older_tokens(acme, node, other_node, connect, answer):
     sockets = [await connect(where, acme, "ada") for where in (node, node, other_node)]
     bob = await connect(node, acme, "bob")
@@ -297,9 +307,10 @@ async def test_a_slow_or_broken_key_server_holds_up_only_unknown_keys(key_server
     assert await answer(node, known) == "welcome"
     assert (await waiting).startswith("1013")
 
-    key_server.junk = b"<html>"
-    key_server.finishing.set()
-    assert (await answer(node, new)).startswith("1013")
-    assert await answer(node, known) == "welcome"
+    for junk in b"<html>", json.dumps({"keys": [key_server.describe("new") | {"kid": []}]}).encode():
+        key_server.junk = junk
+        key_server.finishing.set()
+        assert (await answer(node, new)).startswith("1013")
+        assert await answer(node, known) == "welcome"
     key_server.junk = None
     assert await answer(node, new) == "welcome"

@@ -78,7 +78,8 @@ class Authenticator:
         except KeyError:
             raise UnknownKey("Bad token: its key is not in the JWKS.") from None
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
-            raise BadRequest(f"Bad token: {error}") from None
+            # The library may quote the token's header, whose JSON can spell text that no frame can carry.
+            raise BadRequest(f"Bad token: {error}".encode(errors="backslashreplace").decode()) from None
         return Identity.from_claims(claims)
 
     async def refresh_keys(self) -> None:
@@ -108,12 +109,12 @@ class Authenticator:
                 published = await anyio.to_thread.run_sync(client.fetch_data, abandon_on_cancel=True)
             # The library takes an empty set for an error, but it withdraws the last key.
             keys = [] if published["keys"] == [] else jwt.PyJWKSet.from_dict(published).keys
+            signing = {key.key_id: _with_algorithms(key.key) for key in keys if key.public_key_use in (None, "sig")}
         except Exception as error:  # whatever a key server answers, the known keys stay in use
             self._fetch_failed = True
             _log.error("The JWKS could not be fetched", cause=repr(error))
             return
-        self._fetch_failed = False
-        self._published = {key.key_id: _with_algorithms(key.key) for key in keys if key.public_key_use in (None, "sig")}
+        self._fetch_failed, self._published = False, signing
         if len(self._published) == 1:  # then a token need not name it
             self._published[None] = next(iter(self._published.values()))
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import structlog
 
@@ -28,6 +28,16 @@ _SILENT_HEARTBEATS = 2.2
 _QUEUED_REQUESTS = 32
 
 
+class _Malformed(NamedTuple):
+    """A frame whose refusal waits its turn among the answers."""
+
+    ref: frames.Ref
+    cause: str
+
+
+_Queued = requests.Request | _Malformed
+
+
 class Client(WebSocket):
     __slots__ = ("hub", "identity", "next_ping", "queue", "revoked_until", "told_position")
 
@@ -38,7 +48,7 @@ class Client(WebSocket):
     def __init__(self, server: "SocketServer") -> None:
         super().__init__(server)
         self.hub: Hub | None = None
-        self.queue: deque[requests.Request] | None = None
+        self.queue: deque[_Queued] | None = None
         """Requests that wait for the welcome, or behind the one being answered."""
         self.told_position: object = None
 
@@ -99,15 +109,17 @@ class Client(WebSocket):
             self._schedule()
 
     def on_text(self, payload: bytes) -> None:
+        request: _Queued
         try:
             request = requests.parse_request(payload, self.server.limits.max_nesting)
             if self.state is State.ANONYMOUS and not isinstance(request, requests.Auth):
                 raise BadRequest('The first frame must be {"op":"auth","token":"…"}.')
         except BadRequest as error:
-            self.send(frames.error(requests.find_ref(payload), error.code, str(error)))
+            request = _Malformed(requests.find_ref(payload), str(error))
             if self.state is State.ANONYMOUS:
-                self.close(Close.BAD_TOKEN, str(error))
-            return
+                self.send(frames.error(request.ref, error.code, request.cause))
+                self.close(Close.BAD_TOKEN, request.cause)
+                return
         if self.state is State.ANONYMOUS and isinstance(request, requests.Auth):
             self._log_in(request)
         elif self.queue is not None:
@@ -153,26 +165,31 @@ class Client(WebSocket):
         if self.is_open:
             self._log_in(request)
 
-    async def _answer_queue(self, hub: Hub, queue: deque[requests.Request]) -> None:
+    async def _answer_queue(self, hub: Hub, queue: deque[_Queued]) -> None:
         """One at a time, so that a client's sends keep their order. Those that it sent just before leaving count."""
         while queue:
-            request = queue.popleft()
             try:
-                if isinstance(request, requests.Auth):
-                    await self._renew(request)
-                else:
-                    await actions.perform(self, hub, request)
-            except (Unavailable, Stale) as error:
-                if self.is_open:  # a tenant's last socket takes the pipeline with it, which is no outage
-                    self.send(frames.error(request.ref, Unavailable.code, actions.explain_outage(error)))
-            except GatewayError as error:
-                self.send(frames.error(request.ref, error.code, str(error)))
-            except Exception:
+                await self._answer(hub, queue.popleft())
+            except Exception:  # it would otherwise stop the node
                 _log.exception("A request failed", tenant=self.identity.tenant)
                 self.close(Close.INTERNAL_ERROR, "Internal error.")
             if len(queue) == _QUEUED_REQUESTS and self.is_open:
                 self.transport.resume_reading()
         self.queue = None
+
+    async def _answer(self, hub: Hub, request: _Queued) -> None:
+        try:
+            if isinstance(request, _Malformed):
+                raise BadRequest(request.cause)
+            if isinstance(request, requests.Auth):
+                await self._renew(request)
+            else:
+                await actions.perform(self, hub, request)
+        except (Unavailable, Stale) as error:
+            if self.is_open:  # a tenant's last socket takes the pipeline with it, which is no outage
+                self.send(frames.error(request.ref, Unavailable.code, actions.explain_outage(error)))
+        except GatewayError as error:
+            self.send(frames.error(request.ref, error.code, str(error)))
 
     async def _renew(self, request: requests.Auth) -> None:
         authenticator = self.server.authenticator
