@@ -2,10 +2,14 @@
 
 import asyncio
 import random
+from contextlib import closing
 
 import pytest
 
 from gateway import BadRequest
+from gateway.store.log import Page, read_page
+from gateway.store.presence import Holder
+from gateway.store.redis import Store
 from tests.support.peer import make_token
 from tests.support.waiting import settles_on
 
@@ -143,6 +147,30 @@ async def test_a_long_replay_waits_for_its_reader_and_no_cursor_passes_it(acme, 
     frames = [await slow.receive(pongs=True) for _ in range(count)]
     assert [frame["data"][0] for frame in frames] == [*range(count)]
     assert await slow.data(acme) == [[count]]
+
+
+@pytest.fixture
+async def holder(shared_redis, acme):
+    with closing(Store(shared_redis.url)) as store:
+        holder = Holder(await store.link(acme.name), store.keys.anchor(acme.name), "reader.0")
+        await holder.attach(None, "", 0)
+        yield holder
+
+
+async def test_a_page_of_the_largest_messages_stays_under_a_sockets_cap(acme, holder):
+    await acme.publish_many(to_eng(["x" * 1_000_000] * 8))
+    assert len((await read_page(holder, 0, 8)).events) == 2
+
+
+async def test_one_page_settles_every_cursor_into_a_log_that_is_gone(acme, holder):
+    await acme.set_retention(seconds=1)
+    await acme.publish_many(to_eng(range(50)))
+
+    async def logged_bytes():
+        return (await acme.status()).log_bytes
+
+    await settles_on(logged_bytes, 0)
+    assert await read_page(holder, 3, 50) == Page(expired_through=50, events=[])
 
 
 async def test_a_client_that_keeps_dropping_ends_up_like_one_that_stayed(acme, node, other_node, connect):

@@ -81,7 +81,7 @@ class Replay:
         starts = {debt.start.seq for debt in waiting.values()}
         after = min((start for start in starts if start >= self._floor), default=min(starts))
         page = await read_page(self._holder, after, max(debt.end.seq for debt in waiting.values()))
-        self._floor = page.events[-1].last if page.events else after + 1
+        self._floor = page.events[-1].last if page.events else page.expired_through
 
         batches = {seq: event for event in page.events for seq in range(event.first, event.last + 1)}
         riders: dict[Socket, _Debt] = {}

@@ -5,13 +5,14 @@
 require_holder()
 local keep = retention()
 local page, bytes, from = {math.max(0, number('seq') - keep.messages)}, 0, args.after + 1
-while bytes < 1024 * 1024 and #page < 2000 and from <= args.last do
+while #page < 2000 and from <= args.last do
   local entries = call('XRANGE', LOG, from, args.last, 'COUNT', 8)
-  if #entries == 0 then break end
+  if #entries == 0 then return {args.last} end -- the log loses its oldest first, so all before is gone too
   for _, entry in ipairs(entries) do
     local last, at, event = parse_entry(entry)
     if at <= now - keep.ms then page[1], event = math.max(page[1], last), '' end
     page[#page + 1], bytes, from = event, bytes + #entry[2][2], last + 1
+    if bytes >= 1024 * 1024 then return page end -- a page must fit under a socket's cap
   end
 end
 return page
