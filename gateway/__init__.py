@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from gateway.sdk.acl.files import CsvFiles as CsvFiles
     from gateway.sdk.acl.postgres import PostgresQueries as PostgresQueries
     from gateway.sdk.backend import Backend as Backend
-    from gateway.sdk.client import Client as Client
-    from gateway.sdk.client import Frame as Frame
+    from gateway.sdk.client.client import Client as Client
+    from gateway.sdk.client.view import Frame as Frame
     from gateway.sdk.sync_backend import SyncBackend as SyncBackend
     from gateway.sdk.sync_backend import SyncTenant as SyncTenant
     from gateway.sdk.tenant import Tenant as Tenant
@@ -50,8 +50,8 @@ _HOMES = {
     "Tenant": "gateway.sdk.tenant",
     "SyncBackend": "gateway.sdk.sync_backend",
     "SyncTenant": "gateway.sdk.sync_backend",
-    "Client": "gateway.sdk.client",
-    "Frame": "gateway.sdk.client",
+    "Client": "gateway.sdk.client.client",
+    "Frame": "gateway.sdk.client.view",
 }
 
 if not TYPE_CHECKING:

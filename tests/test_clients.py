@@ -161,6 +161,25 @@ async def test_changes_of_access_and_presence_during_a_break_are_told(start, rel
     assert (await receive(ada))["op"] == "user_message"
 
 
+async def test_renewing_the_most_watches_stays_under_the_frame_limit(
+    start, relay, node, shared_redis, start_node, acme, connect
+):
+    teams = [f"team-{number}" for number in range(1000)]
+    await acme.grant("developers", teams)
+    relay.target_port = start_node(shared_redis.url, "--max-frames", 2000).port
+    ada = await start()
+    for team in teams:
+        await ada.watch(team)
+    await go_offline(ada, relay)
+    await connect(node, acme, "bob")
+    relay.target_port = node.port
+    relay.heal()
+    await until(ada, "welcome")
+    frames = [await receive(ada) for _ in teams]
+    assert {frame.get("team") for frame in frames if frame.get("online") == ["bob"]} == set(teams)
+    assert relay.accepted == 2
+
+
 async def test_a_dead_link_is_replaced(start, relay, acme):
     ada = await start(timeout=2)
     relay.connections[0].stall()

@@ -3,7 +3,7 @@
 import sys
 from contextlib import suppress
 
-from gateway.sdk.client import Client
+from gateway.sdk.client.client import Client
 
 # JSON allows a line break only between tokens, where a space means the same.
 _ONE_LINE = bytes.maketrans(b"\r\n", b"  ")

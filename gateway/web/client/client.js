@@ -38,6 +38,8 @@ const TOO_LARGE = 1009;
 const TICKS_PER_TIMEOUT = 4;
 // A link that ends sooner counts as a failed attempt, so that a client which is thrown out at once backs off.
 const STEADY_MS = 10_000;
+// Between renewals of watches, so that they leave a third of the default max_frames to other requests.
+const WATCH_INTERVAL_MS = 15;
 
 export class GatewayError extends Error {
   /**
@@ -74,6 +76,7 @@ export class Client {
   /** @type {GatewayError | undefined} */
   #failure;
   #lastRef = 0;
+  #nextWatchAt = -Infinity;
   /** @type {Map<number, Request>} */
   #requests = new Map();
   /** @type {Promise<unknown>} */
@@ -339,6 +342,7 @@ export class Client {
     this.#emit("welcome", frame, text);
     if (changed) this.#take({ op: "access", granted, revoked });
     if (!this.#socket) return; // a listener has closed the client
+    this.#nextWatchAt = -Infinity;
     for (const team of this.#watches.keys()) this.#watchAgain(team);
     this.#keepTokenFresh();
   }
@@ -407,7 +411,12 @@ export class Client {
   /** @param {string} team */
   async #watchAgain(team) {
     const socket = this.#socket;
-    for (let attempts = 0, watch; socket === this.#socket && (watch = this.#watches.get(team)); attempts++) {
+    for (let attempts = 0; socket === this.#socket; attempts++) {
+      this.#nextWatchAt = Math.max(this.#nextWatchAt + WATCH_INTERVAL_MS, performance.now());
+      const delay = this.#nextWatchAt - performance.now();
+      if (delay > 0) await this.#sleep(delay);
+      const watch = this.#watches.get(team);
+      if (!watch || socket !== this.#socket) return;
       const answer = await this.#ask({ op: "watch", team, users: watch.users }, this.#options.timeout);
       if (answer?.op === "ok") return;
       if (answer && answer.code !== "unavailable") {

@@ -1,46 +1,35 @@
 """A user's connection to a gateway, for bots and tests."""
 
 import asyncio
-import inspect
 import itertools
 import math
 import random
 import time
 import uuid
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from http import HTTPStatus
 from ssl import SSLContext
 from typing import Any, Self
 
-import jwt
 import msgspec
-from websockets import CloseCode, ConnectionClosed, InvalidHandshake, InvalidURI
+from websockets import CloseCode, ConnectionClosed, InvalidHandshake, InvalidStatus, InvalidURI
 from websockets.asyncio.client import ClientConnection, connect
 
 from gateway.protocol import json
 from gateway.protocol.errors import BadRequest, Forbidden, GatewayError, RateLimited, Unavailable
 from gateway.protocol.frames import Close
 from gateway.protocol.ids import Id, parse_id, parse_ids
-
-TokenSource = str | Callable[[], str | Awaitable[str]]
+from gateway.sdk.client.tokens import Tokens, TokenSource
+from gateway.sdk.client.view import Frame, View
 
 _ERRORS = {error.code: error for error in (BadRequest, Forbidden, RateLimited, Unavailable)}
-_FRAME = msgspec.json.Decoder(dict[str, Any])
 _UNREAD_CHARACTERS = 4 * 1024 * 1024
+_WATCH_INTERVAL = 0.015
+"""Between renewals of watches, so that they leave a third of the default `max_frames` to other requests."""
 _STEADY_SECONDS = 10
 """A link that ends sooner counts as a failed attempt, so that a client which is thrown out at once backs off."""
-
-
-class Frame(dict[str, Any]):
-    """A frame's fields. `text` is the frame exactly as it came."""
-
-    __slots__ = ("text",)
-
-    def __init__(self, text: str) -> None:
-        super().__init__(_FRAME.decode(text))
-        self.text = text
 
 
 @dataclass(slots=True)
@@ -48,12 +37,6 @@ class _Request:
     fields: dict[str, Any]
     payload: bytes
     answer: asyncio.Future[Frame]
-
-
-@dataclass(slots=True)
-class _Watch:
-    users: list[str] | None
-    online: set[str] = field(default_factory=set)
 
 
 class Client:
@@ -77,30 +60,30 @@ class Client:
         on_disconnect: Callable[[Exception], object] | None = None,
     ) -> None:
         self.url = url
-        self.user: str | None = None
-        self.teams: set[str] = set()
-        self._source = token
-        self._token = token if isinstance(token, str) else None
-        self._renew_at = math.inf
-        self._cursor = cursor
+        self._view = View(cursor, receive)
+        self._tokens = Tokens(token, timeout)
         self._timeout = timeout
         self._delays = min_delay, max_delay
-        self._receive = receive
         self._ssl = ssl
         self._on_disconnect = on_disconnect
         self._socket: ClientConnection | None = None
         """Set from the welcome to the end of the link."""
         self._welcomed_at = math.inf
         self._failure: Exception | None = None
-        self._unread: deque[tuple[Frame, str | None]] = deque()
-        """Each with the cursor from before it."""
-        self._unread_size = 0
+        self._next_watch_at = -math.inf
         self._refs = itertools.count(1)
         self._requests: dict[int, _Request] = {}
-        self._watches: dict[str, _Watch] = {}
         self._sending = asyncio.Lock()
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
+
+    @property
+    def user(self) -> str | None:
+        return self._view.user
+
+    @property
+    def teams(self) -> set[str]:
+        return self._view.teams
 
     @property
     def connected(self) -> bool:
@@ -109,11 +92,11 @@ class Client:
     @property
     def cursor(self) -> str | None:
         """A later client that starts from it gets every durable message that this one has not handed out."""
-        return self._unread[0][1] if self._unread else self._cursor
+        return self._view.unread[0][1] if self._view.unread else self._view.cursor
 
     def online(self, team: Id) -> set[str]:
         """Who is online in a watched team."""
-        watch = self._watches.get(parse_id(team, "team"))
+        watch = self._view.watches.get(parse_id(team, "team"))
         return set(watch.online) if watch else set()
 
     async def send(self, data: object, *, teams: Iterable[Id], id: Id | None = None, durable: bool = True) -> str:
@@ -137,7 +120,7 @@ class Client:
 
     async def unwatch(self, team: Id) -> None:
         name = parse_id(team, "team")
-        self._watches.pop(name, None)
+        self._view.watches.pop(name, None)
         await self._insist({"op": "unwatch", "team": name})
 
     async def close(self) -> None:
@@ -150,7 +133,7 @@ class Client:
         self._task.add_done_callback(self._ended)
         try:
             async with asyncio.timeout(self._timeout):
-                await self._until(lambda: self.user is not None)
+                await self._until(lambda: self._view.user is not None)
         except BaseException as error:
             await self.close()
             if isinstance(error, TimeoutError):
@@ -165,11 +148,10 @@ class Client:
         return self
 
     async def __anext__(self) -> Frame:
-        await self._until(lambda: self._unread or (self._task and self._task.cancelled()))
-        if not self._unread:
+        await self._until(lambda: self._view.unread or (self._task and self._task.cancelled()))
+        if not self._view.unread:
             raise StopAsyncIteration
-        frame, _ = self._unread.popleft()
-        self._unread_size -= len(frame.text)
+        frame = self._view.next_unread()
         self._notify()
         return frame
 
@@ -210,15 +192,19 @@ class Client:
         """
         if isinstance(error, ConnectionClosed) and (close := error.rcvd):
             cause = f"The gateway closed the socket with {close.code}: {close.reason}"
-            if close.code == Close.BAD_TOKEN and self.user is not None and callable(self._source):
-                self._token = None
+            if close.code == Close.BAD_TOKEN and self._view.user is not None and self._tokens.renewable:
+                self._tokens.renew_at = 0
             elif close.code in (Close.BAD_TOKEN, Close.KICKED):
                 raise Forbidden(cause) from None
             return Unavailable(cause)
-        if self.user is not None:
+        if self._view.user is not None:
             return error
         if isinstance(error, InvalidURI):
             raise BadRequest(f"{error}. It should look like ws://127.0.0.1:8000/ws.") from None
+        if isinstance(error, InvalidStatus) and error.response.status_code == HTTPStatus.NOT_FOUND:
+            raise Unavailable(
+                f"Cannot connect to {self.url}: {error}. The socket is at /ws, on the --bind port."
+            ) from None
         if isinstance(error, OSError | ValueError | InvalidHandshake | ConnectionClosed | msgspec.DecodeError):
             raise Unavailable(f"Cannot connect to {self.url}: {error}") from None
         raise error
@@ -228,8 +214,8 @@ class Client:
         await asyncio.sleep(random.uniform(0, min(most, least * 2 ** min(attempts, 20))))
 
     async def _hold_link(self) -> None:
-        if self._token is None or time.time() >= self._renew_at:
-            await self._fetch_token()
+        if time.time() >= self._tokens.renew_at:
+            await self._tokens.renew()
         options: dict[str, Any] = {"ssl": self._ssl} if self._ssl else {}
         async with connect(
             self.url, open_timeout=self._timeout, close_timeout=1, ping_interval=None, max_size=None, **options
@@ -237,14 +223,15 @@ class Client:
             chores: list[asyncio.Task[None]] = []
             try:
                 with suppress(ConnectionClosed):  # reading tells why
-                    auth = {"op": "auth", "token": self._token, "cursor": self._cursor}
+                    auth = {"op": "auth", "token": self._tokens.current, "cursor": self._view.cursor}
                     await socket.send(json.encode(auth, "frame"), text=True)
                 while True:
                     frame = await self._read(socket)
                     self._take(frame)
                     if frame["op"] == "welcome":
                         self._socket, self._welcomed_at = socket, time.monotonic()
-                        jobs = [self._keep_token_fresh(), *map(self._watch_again, self._watches)]
+                        self._next_watch_at = -math.inf
+                        jobs = [self._keep_token_fresh(), *map(self._watch_again, self._view.watches)]
                         chores += map(asyncio.create_task, jobs)
             except ConnectionClosed as closed:
                 if closed.rcvd and closed.rcvd.code == CloseCode.MESSAGE_TOO_BIG and self._requests:
@@ -259,7 +246,7 @@ class Client:
 
     async def _read(self, socket: ClientConnection) -> Frame:
         # A slow consumer slows the socket, unless it waits for an answer that lies behind the unread frames.
-        await self._until(lambda: self._unread_size < _UNREAD_CHARACTERS or self._requests)
+        await self._until(lambda: self._view.unread_size < _UNREAD_CHARACTERS or self._requests)
         for pinged in (False, True):
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._timeout / 2):
@@ -270,48 +257,12 @@ class Client:
         raise TimeoutError(f"The gateway was silent for {self._timeout:g} s.")
 
     def _take(self, frame: Frame) -> None:
-        op = frame["op"]
-        if "ref" in frame:
-            if (request := self._requests.get(frame["ref"])) and not request.answer.done():
-                self._answered(request, frame)
-        elif op != "pong":
-            self._hand_out(frame)
-        self._cursor = frame.get("cursor", self._cursor)
-        if op == "welcome":
-            teams = set(frame["teams"])
-            if self.user is not None and teams != self.teams:
-                self._take_made(op="access", granted=sorted(teams - self.teams), revoked=sorted(self.teams - teams))
-            self.user, self.teams = frame["user"], teams
-        elif op == "access":
-            self.teams = self.teams.union(frame["granted"]).difference(frame["revoked"])
-            for team in frame["revoked"]:
-                self._watches.pop(team, None)
-        elif op == "presence" and (watch := self._watches.get(frame["team"])):
-            watch.online.update(frame["online"])
-            watch.online.difference_update(frame["offline"])
+        if (request := self._requests.get(frame.get("ref", 0))) and not request.answer.done():
+            request.answer.set_result(frame)
+            if frame["op"] == "ok":
+                self._view.accepted(request.fields, frame)
+        self._view.take(frame)
         self._notify()
-
-    def _take_made(self, **fields: object) -> None:
-        """Tells of a change during a break as the gateway would have."""
-        self._take(Frame(json.encode(fields, "frame").decode()))
-
-    def _hand_out(self, frame: Frame) -> None:
-        if self._receive:
-            self._unread.append((frame, self._cursor))
-            self._unread_size += len(frame.text)
-
-    def _answered(self, request: _Request, frame: Frame) -> None:
-        """Watches change here and not in the caller, who wakes only after later frames have been taken."""
-        request.answer.set_result(frame)
-        fields = request.fields
-        if frame["op"] == "ok" and fields["op"] == "unwatch":
-            self._watches.pop(fields["team"], None)
-        elif frame["op"] == "ok" and fields["op"] == "watch":
-            team, now = fields["team"], set(frame["online"])
-            before = self._watches.get(team)
-            self._watches[team] = _Watch(fields["users"], now)
-            if before and (was := before.online) != now:
-                self._take_made(op="presence", team=team, online=sorted(now - was), offline=sorted(was - now))
 
     def _refuse_largest(self) -> None:
         """Sending it again would close every new link too."""
@@ -357,41 +308,29 @@ class Client:
             del self._requests[ref]
 
     async def _watch_again(self, team: str) -> None:
-        while watch := self._watches.get(team):
-            try:
-                await self.watch(team, watch.users)
+        for attempts in itertools.count():
+            self._next_watch_at = max(self._next_watch_at + _WATCH_INTERVAL, time.monotonic())
+            await asyncio.sleep(self._next_watch_at - time.monotonic())
+            if not (watch := self._view.watches.get(team)):
                 return
-            except Unavailable:
-                continue
-            except GatewayError as error:
-                self._watches.pop(team, None)
-                self._take_made(op="error", team=team, code=error.code, message=str(error))
-
-    async def _fetch_token(self) -> None:
-        assert callable(self._source)
-        async with asyncio.timeout(self._timeout):
-            token = self._source()
-            self._token = await token if inspect.isawaitable(token) else token
-        self._renew_at = time.time() + max(1, _seconds_left(self._token) * random.uniform(0.5, 0.75))
+            answer = await self._ask({"op": "watch", "team": team, "users": watch.users})
+            if answer is None or answer["op"] == "ok":
+                return
+            if answer["code"] != Unavailable.code:
+                self._view.watches.pop(team, None)
+                self._view.tell(op="error", team=team, code=answer["code"], message=answer["message"])
+                self._notify()
+                return
+            await self._back_off(attempts)
 
     async def _keep_token_fresh(self) -> None:
         attempts = 0
-        while callable(self._source):
-            await asyncio.sleep(self._renew_at - time.time())
+        while self._tokens.renewable:
+            await asyncio.sleep(self._tokens.renew_at - time.time())
             try:
-                await self._fetch_token()
-                await self._insist({"op": "auth", "token": self._token})
+                await self._tokens.renew()
+                await self._insist({"op": "auth", "token": self._tokens.current})
                 attempts = 0
             except Exception:  # the old token may last until a later attempt; if not, the link ends and says why
-                self._renew_at = 0
+                self._tokens.renew_at = 0
                 await self._back_off(attempts := attempts + 1)
-
-
-def _seconds_left(token: str) -> float:
-    """By this machine's clock where that is plausible, and else the token's whole lifetime."""
-    try:
-        claims = jwt.decode(token, options={"verify_signature": False})
-        left, lifetime = float(claims["exp"] - time.time()), float(claims["exp"] - claims["iat"])
-    except (jwt.PyJWTError, KeyError, TypeError):
-        return 0  # the gateway will say what is wrong with it
-    return left if 0 < left < lifetime else lifetime
