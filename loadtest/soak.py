@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from statistics import median
 from typing import Any, Literal
 
 import httpx
@@ -79,7 +78,7 @@ def soak(
                 )
 
     trends = [trend(name, [sample[name] for sample in samples]) for name in samples[0]]
-    print_table("Medians", trends)
+    print_table("Lowest samples", trends)
     print_table(f"Faults, with {2 * visits * int(minutes * 60):,} connects", [{**totals}])
     out.mkdir(parents=True, exist_ok=True)
     write_json(out / "soak.json", trends=trends, totals=totals, samples=samples)
@@ -88,9 +87,9 @@ def soak(
 
 
 def trend(name: str, values: Sequence[float]) -> Row:
-    """The first quarter is the warm-up, so the last is held against the second."""
+    """The first quarter is the warm-up, so the last is held against the second. A leak raises the floor."""
     quarter = len(values) // 4
-    second, last = median(values[quarter : 2 * quarter]), median(values[-quarter:])
+    second, last = min(values[quarter : 2 * quarter]), min(values[-quarter:])
     is_level = last - second <= max(TOLERANCE * second, NOISE)
     return {"of": name, "second quarter": second, "last quarter": last, "levels off": "yes" if is_level else "no"}
 

@@ -193,7 +193,7 @@ async def test_running_out_of_descriptors_refuses_only_the_excess(shared_redis, 
 
 
 async def test_sockets_that_never_authenticate_are_closed(shared_redis, start_node, dial):
-    node = start_node(shared_redis.url, "--auth-timeout", 1)
+    node = start_node(shared_redis.url, "--auth-timeout", 2)
     chatty = await dial(node)
     silent, half = [await asyncio.open_connection("127.0.0.1", node.port) for _ in range(2)]
     half[1].write(b"GET /ws HTTP/1.1\r\n")

@@ -104,7 +104,7 @@ async def test_a_node_that_hears_messages_but_cannot_look_up_access_delivers_not
 
 
 async def test_nobody_is_welcomed_without_redis(rig, firm, start_node, dial):
-    node = start_node(rig.relay.url, "--auth-timeout", 1)
+    node = start_node(rig.relay.url, "--auth-timeout", 2)
     await rig.cut_off()
     peer = await dial(node)
     await peer.send(op="auth", token=make_token(firm.name, "ada"))

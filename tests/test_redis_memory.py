@@ -1,5 +1,7 @@
 """A Redis that is full, or that evicts keys."""
 
+import uuid
+
 import pytest
 
 from gateway import Unavailable
@@ -89,8 +91,10 @@ async def test_an_evicting_redis_is_named_and_leads_to_no_wrong_recipient(rig, f
     client = rig.redis.client
     client.config_set("maxmemory-policy", "allkeys-random")
     leave_room(rig, MIB)
-    for number in range(400):
-        client.set(f"cached:{number}", bytes(20_000))
+    record = f"tenant:{{{firm.name}}}"
+    epoch = client.hget(record, "epoch")
+    while client.hget(record, "epoch") == epoch:
+        client.set(f"cached:{uuid.uuid4()}", bytes(20_000))
         rig.publish_raw(firm, "eng", teams=["eng"])
         rig.publish_raw(firm, "ops", teams=["ops"])
     await eventually(lambda: "Set maxmemory-policy to noeviction" in rig.node.log)
