@@ -63,6 +63,7 @@ def answer(dial):
         ({"iat": 3000}, "iat"),
         ({"exp": 31 * DAY}, "30 days"),
         ({"exp": "4000000000"}, "exp"),
+        ({"iat": -(10**400), "exp": 4e9}, "iat"),
         ({"exp": float("inf")}, "Bad token"),
         ({"iat": float("nan")}, "Bad token"),
         ({"key": "another secret that is long enough to sign"}, "Signature"),

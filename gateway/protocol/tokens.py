@@ -1,6 +1,5 @@
 """Who a token says its bearer is."""
 
-import math
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -48,6 +47,6 @@ def check_secret(secret: str) -> None:
 
 def _moment(claims: Mapping[str, object], name: str) -> float:
     value = claims[name]
-    if isinstance(value, bool) or not isinstance(value, int | float) or not -math.inf < value < 2**53:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 2**53:
         raise BadRequest(f'The token\'s "{name}" must be a time in seconds.')
     return value
