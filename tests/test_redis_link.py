@@ -1,10 +1,14 @@
 """Links to Redis that break, go silent or come back late."""
 
 import asyncio
+import time
+from contextlib import suppress
 
 import pytest
+from websockets import ConnectionClosed
 
 from gateway import Backend, Unavailable
+from gateway.protocol.events import Marker, parse_event
 from tests.support.peer import make_token
 from tests.support.relay import Relay
 from tests.support.rig import LINK_TIMEOUT, messages, story, until_gap
@@ -217,3 +221,32 @@ async def test_a_message_past_the_output_buffer_limit_leaves_no_node_deaf(rig, f
     for node, log, peer in zip(nodes, logs, peers, strict=True):
         assert await until_gap(peer, "link") + await messages(peer, firm) == ["small"]
         assert "client-output-buffer-limit" in node.log.removeprefix(log)
+
+
+async def test_a_renewal_that_crosses_a_refused_admission_leaves_no_deaf_socket(rig, firm, connect):
+    ada = await connect(rig.node, firm, "ada")
+    await rig.cut_off()
+    await firm.disconnect("ada")
+    fresh = int(time.time()) + 12
+    await eventually(lambda: time.time() + 10 > fresh)
+
+    with rig.redis.client.pubsub() as events:
+
+        def is_admission_judged():
+            heard = events.get_sharded_message()
+            event = heard and heard["type"] == "smessage" and parse_event(heard["data"])
+            return isinstance(event, Marker) and event.number > 0
+
+        events.ssubscribe(f"private:{{{firm.name}}}")
+        await eventually(events.get_sharded_message)
+        rig.relay.heal()
+        rig.relay.delay = 0.1
+        await eventually(is_admission_judged)
+
+    with suppress(ConnectionClosed):
+        await ada.send(op="auth", token=make_token(firm.name, "ada", iat=fresh))
+        rig.relay.delay = 0
+        await until_gap(ada, "link")
+        await firm.publish("heard", teams=["eng"])
+        assert await messages(ada, firm) == ["heard"]
+    assert ada.socket.close_code in (None, 4403)

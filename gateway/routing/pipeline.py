@@ -223,7 +223,8 @@ class Pipeline:
 
     def _admit(self, socket: Socket, admission: Admission) -> None:
         arrival = self._tenant.lobby.leave(socket)
-        if socket.identity.issued_at <= admission.revoked_until:
+        # A refusal stands even if the token has been renewed since, because it gave the user no index.
+        if admission.user_index < 0 or socket.identity.issued_at <= admission.revoked_until:
             socket.close(Close.KICKED, "The token was revoked.")
             return
         told = arrival.teams
