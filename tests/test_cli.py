@@ -1,14 +1,16 @@
 """The commands, as a shell runs them."""
 
 import json
+import os
 import socket
+import subprocess
 
 import jwt
 import pytest
 
 from gateway import Backend
 from gateway.store.embedded import free_port
-from tests.support.gateway_process import SECRET, run_gateway
+from tests.support.gateway_process import COMMAND, ROOT, SECRET, environment, run_gateway
 
 
 async def test_access_token_and_publish(shared_redis, acme, node, dial):
@@ -33,6 +35,17 @@ async def test_access_token_and_publish(shared_redis, acme, node, dial):
     assert await peer.data(acme) == ["piped", -1]
 
 
+@pytest.mark.parametrize("users", [1, 5000], ids=["buffered until the end", "past the buffer"])
+async def test_a_reader_that_has_gone_is_no_error(shared_redis, acme, users):
+    await acme.set_flag("beta", range(users))
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "wb") as output:
+        command = [*COMMAND, "flag", "show", acme.name, "beta", "--redis", shared_redis.url]
+        result = subprocess.run(command, cwd=ROOT, env=environment(), stdout=output, stderr=subprocess.PIPE)
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
 def test_a_token_has_the_required_claims():
     claims = jwt.decode(run_gateway("token", "acme", "42", "--lifetime", 60).stdout.strip(), SECRET, ["HS256"])
     assert claims == {"tenant": "acme", "sub": "42", "iat": claims["iat"], "exp": claims["iat"] + 60}
@@ -54,6 +67,11 @@ def test_a_token_has_the_required_claims():
         (["serve", "--heartbeat", "0"], {}, "--heartbeat must be positive"),
         (["serve"], {"GATEWAY_CACHE_SIZE": "lots"}, "GATEWAY_CACHE_SIZE"),
         (["serve", "--prefix", "{a}"], {}, "brace"),
+        (["serve", "--lease-seconds", "inf"], {}, "finite"),
+        (["acl", "join", "acme", "group", "ada", "--prefix", "\udcff"], {}, "not printable"),
+        (["acl", "join", "acme", "group", "ada", "--redis-timeout", "0"], {}, "timeout must be"),
+        (["acl", "export", "mistyped", "--members", "/dev/stdout"], {}, "no file was written"),
+        (["bucket", "assign", "acme", "homepage", "ada", "--weight", "5"], {}, "BUCKET=NUMBER"),
         (["token", "acme", "ada"], {"GATEWAY_JWT_SECRET": None}, "Set GATEWAY_JWT_SECRET"),
         (["token", "acme", "ada", "--lifetime", "9999999"], {}, "30 days"),
         (["publish", "acme", "--team", "eng", "hello"], {}, "double quotes"),

@@ -1,6 +1,7 @@
 """The `gateway` command: argument parsing and printing."""
 
 import io
+import os
 import sys
 from importlib.metadata import version
 
@@ -34,6 +35,11 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an id can hold what the terminal's encoding cannot
     try:
-        app()
+        try:
+            app()
+        finally:
+            sys.stdout.flush()
     except GatewayError as error:
         sys.exit(f"Error: {error}")
+    except BrokenPipeError:  # a reader such as `head` has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's own flush at exit would fail too

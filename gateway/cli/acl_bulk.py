@@ -11,7 +11,7 @@ from cyclopts import Parameter, validators
 from rich import progress
 from rich.console import Console
 
-from gateway.cli.options import Redis, open_tenant
+from gateway.cli.options import Redis, Switch, open_tenant
 from gateway.protocol.errors import BadRequest
 from gateway.sdk.acl.access import Access, Source
 from gateway.sdk.acl.files import CsvFiles
@@ -19,8 +19,6 @@ from gateway.sdk.acl.postgres import PostgresQueries
 from gateway.sdk.acl.transfer import Progress
 
 DRIFT_FOUND = 3
-
-Switch = Annotated[bool, Parameter(negative=())]
 
 
 @Parameter(name="*", group="Source")
@@ -63,6 +61,8 @@ async def export(tenant: str, /, *, members: str | None = None, grants: str | No
         raise BadRequest("Give --members, --grants or both.")
     async with open_tenant(tenant, store) as target:
         access = await target.export()
+    if not (access.members or access.grants):  # a mistyped name or a flushed Redis must not empty the last export
+        raise BadRequest(f"The tenant {tenant!r} has no memberships and no grants, so no file was written.")
     CsvFiles(members, grants).write(access)
     written = Access(access.members if members else {}, access.grants if grants else {})
     print(f"Exported {_counts(written)}.", file=sys.stderr)  # a file may be standard output

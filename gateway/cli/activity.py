@@ -2,16 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import date
-from typing import Annotated
 
 import msgspec
-from cyclopts import Parameter
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from gateway.cli.options import Redis, open_tenant
+from gateway.cli.options import Redis, Switch, open_tenant
 from gateway.protocol.stats import Actives, Cohort, Stats
 
 _DAYS_LATER = (1, 3, 7, 14, 28)
@@ -36,7 +34,7 @@ async def stats(
     days: int = 30,
     team: str | None = None,
     top: int = 10,
-    json: Annotated[bool, Parameter(negative=())] = False,
+    json: Switch = False,
     store: Redis = None,
 ) -> None:
     """Show actives, retention, churn and the busiest teams.

@@ -21,7 +21,7 @@ async def assign(tenant: str, experiment: str, users: list[str], /, *, weight: l
         weight: A bucket and its share, such as a=90. Repeat it for each bucket.
     """
     try:
-        weights = {name: float(share) for name, _, share in (text.rpartition("=") for text in weight)}
+        weights = {name: float(share) for name, share in (text.rsplit("=", 1) for text in weight)}
     except ValueError:
         raise BadRequest("Give each weight as BUCKET=NUMBER, such as --weight a=90 --weight b=10.") from None
     async with open_tenant(tenant, store) as target:

@@ -1,7 +1,6 @@
 """`gateway listen`."""
 
 import sys
-from contextlib import suppress
 
 from gateway.sdk.client.client import Client
 
@@ -21,11 +20,9 @@ async def listen(url: str, /, *, token: str, cursor: str | None = None, watch: l
     async with Client(url, token, cursor=cursor, on_disconnect=_report) as client:
         for team in watch or ():
             print(f"Online in {team!r}: {sorted(await client.watch(team))}", file=sys.stderr)
-        # A file of its own, so that Python has nothing to flush at exit once a reader such as `head` has gone.
-        with suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as output:
-            async for frame in client:
-                output.write(frame.text.encode().translate(_ONE_LINE) + b"\n")
-                output.flush()
+        async for frame in client:
+            sys.stdout.buffer.write(frame.text.encode().translate(_ONE_LINE) + b"\n")
+            sys.stdout.buffer.flush()
 
 
 def _report(error: Exception) -> None:

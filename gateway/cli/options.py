@@ -11,6 +11,7 @@ from gateway.sdk.backend import Backend
 from gateway.sdk.tenant import Tenant
 
 Redis = Annotated[RedisSettings | None, Parameter(name="*", group="Redis")]
+Switch = Annotated[bool, Parameter(negative=())]
 
 
 @asynccontextmanager

@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 from cyclopts import Parameter
 
-from gateway.cli.options import Redis, open_tenant
+from gateway.cli.options import Redis, Switch, open_tenant
 from gateway.protocol import json
 
 
@@ -18,13 +18,13 @@ async def publish(
     *,
     team: list[str] | None = None,
     user: list[str] | None = None,
-    all: Annotated[bool, Parameter(negative=())] = False,
+    all: Switch = False,
     exclude: list[str] | None = None,
     only: list[str] | None = None,
     unless: list[str] | None = None,
     id: str | None = None,
     durable: bool = True,
-    notify_offline: Annotated[bool, Parameter(negative=())] = False,
+    notify_offline: Switch = False,
     store: Redis = None,
 ) -> None:
     """Publish a message, and print its cursor.

@@ -1,5 +1,6 @@
 """`gateway serve`."""
 
+import math
 from dataclasses import asdict
 from typing import Annotated
 
@@ -40,6 +41,6 @@ def serve(
     )
     for group in asdict(settings).values():
         for name, value in group.items():
-            if type(value) in (int, float) and not (value > 0 or (value == 0 and name in _MAY_BE_ZERO)):
-                raise Misconfigured(f"--{name.replace('_', '-')} must be positive, not {value}.")
+            if type(value) in (int, float) and not (0 < value < math.inf or (value == 0 and name in _MAY_BE_ZERO)):
+                raise Misconfigured(f"--{name.replace('_', '-')} must be positive and finite, not {value}.")
     (workers if settings.node.workers > 1 else node).serve(settings)

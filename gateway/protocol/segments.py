@@ -106,7 +106,8 @@ def parse_position(longitude: object, latitude: object) -> tuple[float, float]:
     )
 
 
-def parse_number(value: object, what: str, lowest: float, highest: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not lowest <= value <= highest:
-        raise BadRequest(f"{what} must be a number from {lowest:,} to {highest:,}, not {reprlib.repr(value)}.")
+def parse_number(value: object, what: str, lowest: float, highest: float, *, whole: bool = False) -> float:
+    misfits, noun = ((bool, float), "whole number") if whole else ((bool,), "number")
+    if not isinstance(value, int | float) or isinstance(value, misfits) or not lowest <= value <= highest:
+        raise BadRequest(f"{what} must be a {noun} from {lowest:,} to {highest:,}, not {reprlib.repr(value)}.")
     return value

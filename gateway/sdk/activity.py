@@ -12,7 +12,7 @@ from bitarray.util import count_and
 from gateway.protocol.errors import BadRequest
 from gateway.protocol.ids import Id, parse_id, parse_ids
 from gateway.protocol.limits import KIB
-from gateway.protocol.segments import DAYS_KEPT
+from gateway.protocol.segments import DAYS_KEPT, parse_number
 from gateway.protocol.stats import Actives, Churn, Cohort, Stats, TeamFigures
 from gateway.store import activity, resolver
 from gateway.store.redis import TenantScope
@@ -38,9 +38,8 @@ class Activity:
 
     async def stats(self, *, days: int = 30, team: Id | None = None, top: int = 10) -> Stats:
         """Actives, retention and the `top` busiest teams of the last `days`, and churn. `team` narrows all of it."""
-        for name, value, lowest, highest in ("days", days, 1, _MOST_DAYS), ("top", top, 0, _MOST_TEAMS):
-            if type(value) is not int or not lowest <= value <= highest:
-                raise BadRequest(f'"{name}" must be a whole number from {lowest} to {highest}, not {value!r}.')
+        parse_number(days, '"days"', 1, _MOST_DAYS, whole=True)
+        parse_number(top, '"top"', 0, _MOST_TEAMS, whole=True)
         subject = None if team is None else parse_id(team, "team")
         today, users = await activity.extent(self.scope)
         kept = range(today - DAYS_KEPT + 1, today + 1)

@@ -11,7 +11,7 @@ from gateway.protocol.errors import BadRequest
 from gateway.protocol.ids import Id, parse_id, parse_ids
 from gateway.protocol.limits import Limits
 from gateway.protocol.messages import parse_message
-from gateway.protocol.segments import list_segments
+from gateway.protocol.segments import list_segments, parse_number
 from gateway.sdk import audience, missed
 from gateway.sdk.acl.transfer import Transfer
 from gateway.sdk.activity import Activity
@@ -193,8 +193,8 @@ def _bounds(
     seconds: float | None, count: int | None, max_bytes: int | None, counted: str
 ) -> tuple[int | None, int | None, int | None]:
     for name, value in {"seconds": seconds, counted: count, "max_bytes": max_bytes}.items():
-        if value is not None and not 1 <= value <= 10**10:
-            raise BadRequest(f"The retention's {name} must be from 1 to 10,000,000,000, not {value}.")
+        if value is not None:
+            parse_number(value, f"The retention's {name}", 1, 10**10, whole=name != "seconds")
     return None if seconds is None else int(seconds * 1000), count, max_bytes
 
 

@@ -32,6 +32,8 @@ class RedisUrl:
 
     @classmethod
     def parse(cls, url: str, password: str | None = None, sentinel_password: str | None = None) -> "RedisUrl":
+        if not isinstance(url, str):  # as from a variable that is not set
+            raise Misconfigured(f"The Redis URL must be text, not {type(url).__name__}.")
         try:
             return cls._parse(url, password, sentinel_password)
         except ValueError:

@@ -21,6 +21,8 @@ class Keys:
     def __post_init__(self) -> None:
         if "{" in self.prefix or "}" in self.prefix:
             raise Misconfigured(f"The prefix {self.prefix!r} holds a brace, which Redis Cluster reserves.")
+        if not self.prefix.isprintable():
+            raise Misconfigured(f"The prefix {self.prefix!r} is not printable text.")
 
     def anchor(self, tenant: str) -> str:
         """The key that routes a script. See `lua/lib/base.lua`."""

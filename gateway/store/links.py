@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Container
 from typing import Any
 
+from gateway.protocol.errors import Misconfigured
 from gateway.store.address import Address
 from gateway.store.link import Link, LinkLost, Role, mark_seen
 
@@ -26,9 +27,12 @@ class Links:
     async def get(self, address: Address, lane: str = "") -> Link:
         """Callers share one attempt to connect, which goes on if they leave."""
         key = address, lane
+        attempt = self._opening.get(key)
+        if attempt and attempt.get_loop() is not asyncio.get_running_loop():
+            raise Misconfigured("This Backend was used on another event loop. Make one per loop, or use SyncBackend.")
         if (link := self._open.get(key)) and not link.lost:
             return link
-        if (attempt := self._opening.get(key)) is None or attempt.done():
+        if attempt is None or attempt.done():
             attempt = self._opening[key] = asyncio.create_task(self._connect(address, lane), name="connect")
             attempt.add_done_callback(mark_seen)
         await asyncio.wait([attempt])

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 import tenacity
 
-from gateway.protocol.errors import RedisFull, Unavailable
+from gateway.protocol.errors import Misconfigured, RedisFull, Unavailable
 from gateway.store.address import Address, RedisUrl
 from gateway.store.keys import Keys
 from gateway.store.link import Link, LinkLost, NotNow, parse_info
@@ -39,6 +39,8 @@ class Store:
         timeout: float = DEFAULT_TIMEOUT,
         wait_for_replicas: bool = True,
     ) -> None:
+        if not 0 < timeout < math.inf:
+            raise Misconfigured(f"The Redis timeout must be a positive number of seconds, not {timeout}.")
         parsed = RedisUrl.parse(url, password, sentinel_password)
         database = parsed.options.get("db", 0)
         # Channels ignore the database number, so deployments in two databases would hear each other.

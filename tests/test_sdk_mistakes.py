@@ -1,0 +1,28 @@
+"""Common mistakes with the SDK get an error that names them."""
+
+import asyncio
+from datetime import timedelta
+
+import pytest
+
+from gateway import Backend, BadRequest, Misconfigured
+
+
+def test_a_url_from_an_unset_variable():
+    with pytest.raises(Misconfigured, match="must be text"):
+        Backend(None)
+
+
+async def test_a_backend_on_a_second_event_loop(own_redis):
+    async with Backend(own_redis.url) as backend:
+        acme = backend.tenant("acme")
+        cursor = await acme.cursor()
+        with pytest.raises(Misconfigured, match="another event loop"):
+            await asyncio.to_thread(asyncio.run, acme.cursor())
+        assert await acme.cursor() == cursor
+
+
+@pytest.mark.parametrize("bounds", [{"messages": 1.5}, {"max_bytes": True}, {"seconds": timedelta(hours=1)}], ids=str)
+async def test_a_retention_of_the_wrong_type(acme, bounds):
+    with pytest.raises(BadRequest, match="number from 1"):
+        await acme.set_retention(**bounds)
