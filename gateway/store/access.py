@@ -61,9 +61,9 @@ class _Outcome(NamedTuple):
     stamp: str
 
 
-_CHANGE = Script("change", _Outcome, grows=True)
-_REMOVE = Script("change", _Outcome)
-_TRUST = Script("trust", bool)
+_CHANGE = Script("access/change", _Outcome, grows=True)
+_REMOVE = Script("access/change", _Outcome)
+_TRUST = Script("access/trust", bool)
 
 
 async def apply_changes(

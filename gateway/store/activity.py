@@ -9,12 +9,12 @@ from gateway.store.slices import for_users, scan
 
 _DAY_SECONDS = 24 * 3600
 
-_TRACK = Script("track", int, grows=True)
-_CARRY_OVER = Script("carry_over", bool)
-_EXTENT = Script("extent", tuple[int, int])
-_READ = Script[list[bytes]]("read_activity")
-_TEAM_MESSAGES = Script[list[Any]]("team_messages")
-_TEAM_FIGURES = Script("team_figures", tuple[int, int])
+_TRACK = Script("activity/track", int, grows=True)
+_CARRY_OVER = Script("activity/carry_over", bool)
+_EXTENT = Script("activity/extent", tuple[int, int])
+_READ = Script[list[bytes]]("activity/read")
+_TEAM_MESSAGES = Script[list[Any]]("activity/team_messages")
+_TEAM_FIGURES = Script("activity/team_figures", tuple[int, int])
 
 
 async def today(link: Link) -> int:

@@ -34,11 +34,11 @@ class Job(NamedTuple):
     progress: str
 
 
-_TAKE = Script("events_take", Loan)
-_SETTLE = Script("events_settle", bool)
-_RETAIN = Script("events_retain", bool)
-_CLAIM = Script[Job | bool]("missed_claim", Job | bool)  # type: ignore[arg-type]
-_PAGE = Script("missed_page", bool)
+_TAKE = Script("events/take", Loan)
+_SETTLE = Script("events/settle", bool)
+_RETAIN = Script("events/retain", bool)
+_CLAIM = Script[Job | bool]("events/missed_claim", Job | bool)  # type: ignore[arg-type]
+_PAGE = Script("events/missed_page", bool)
 
 
 async def take(link: Link, anchor: str, group: str, kinds: Collection[str], seconds: float) -> Loan:

@@ -35,7 +35,7 @@ class _Facts(msgspec.Struct):
     stale: bool
 
 
-_EXPLAIN = Script("explain", _Facts)
+_EXPLAIN = Script("access/explain", _Facts)
 
 
 async def explain(scope: Scope, user: str, team: str) -> Explanation:

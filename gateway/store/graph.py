@@ -6,8 +6,8 @@ from gateway.store.link import Link
 from gateway.store.redis import TenantScope
 from gateway.store.script import Scope, Script
 
-_USERS = Script[list[bytes]]("users")
-_GRANTS = Script("grants", list[tuple[str, str, bool]])
+_USERS = Script[list[bytes]]("access/users")
+_GRANTS = Script("access/grants", list[tuple[str, str, bool]])
 
 
 async def scan_users(tenant: TenantScope) -> AsyncIterator[Iterator[tuple[str, str, list[str]]]]:

@@ -27,8 +27,8 @@ class Leases(NamedTuple):
     dead: list[str]
 
 
-_LEASE = Script("lease", Leases)
-_ENLIST = Script("enlist", list[str])
+_LEASE = Script("presence/lease", Leases)
+_ENLIST = Script("presence/enlist", list[str])
 
 
 async def update_lease(

@@ -23,11 +23,11 @@ class _Duplicate(msgspec.Struct, array_like=True):
     original: Cursor | None = None
 
 
-_PUBLISH = Script("publish", tuple[Cursor, str, list[_Duplicate]], grows=True)
-_TYPING = Script("typing", bool)
-_POSITION = Script("position", Cursor)
-_RETAIN = Script("retain", bool)
-_READ = Script[list[Any]]("read")
+_PUBLISH = Script("messages/publish", tuple[Cursor, str, list[_Duplicate]], grows=True)
+_TYPING = Script("messages/typing", bool)
+_POSITION = Script("messages/position", Cursor)
+_RETAIN = Script("messages/retain", bool)
+_READ = Script[list[Any]]("messages/read")
 
 
 class Receipt(NamedTuple):

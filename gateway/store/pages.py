@@ -26,8 +26,8 @@ class TeamPage(msgspec.Struct, frozen=True, omit_defaults=True):
     """If there are more, pass this as `after` to get them."""
 
 
-_ONLINE = Script("online", OnlinePage)
-_TEAMS = Script("teams", TeamPage)
+_ONLINE = Script("audiences/online", OnlinePage)
+_TEAMS = Script("audiences/teams", TeamPage)
 
 
 async def online(scope: Scope, team: str, first_index: int, limit: int) -> OnlinePage:

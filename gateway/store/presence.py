@@ -52,11 +52,11 @@ class Admission(NamedTuple):
     teams: tuple[str, ...]
 
 
-_ATTACH = Script[Attachment | bool]("attach", Attachment | bool)  # type: ignore[arg-type]
-_FLIP = Script("flip", tuple[list[tuple[int, int, list[str]]], GroupTeams])
-_MARK = Script("mark", bool)
-_REVISIT = Script("revisit", list[str])
-_CLEAR = Script("clear", bool)
+_ATTACH = Script[Attachment | bool]("presence/attach", Attachment | bool)  # type: ignore[arg-type]
+_FLIP = Script("presence/flip", tuple[list[tuple[int, int, list[str]]], GroupTeams])
+_MARK = Script("presence/mark", bool)
+_REVISIT = Script("presence/revisit", list[str])
+_CLEAR = Script("presence/clear", bool)
 
 
 class Holder:

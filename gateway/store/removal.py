@@ -6,9 +6,9 @@ from gateway.store.access import apply_changes
 from gateway.store.redis import TenantScope
 from gateway.store.script import Script
 
-_KICK = Script("kick", bool)
-_ERASE = Script("erase", bool)
-_SCRUB = Script("scrub", bool)
+_KICK = Script("tenants/kick", bool)
+_ERASE = Script("tenants/erase", bool)
+_SCRUB = Script("tenants/scrub", bool)
 _TOKENS = {"leeway": CLOCK_LEEWAY, "token_lifetime": MAX_TOKEN_LIFETIME}
 
 

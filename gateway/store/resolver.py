@@ -20,11 +20,11 @@ EVERYONE = ""
 
 GroupTeams = list[tuple[str, list[str]]]
 
-_RESOLVE = Script[list[list[Any]]]("resolve")
-_RESOLVE_SEGMENTS = Script[list[Any]]("resolve_segments")
-_NAMES = Script("names", list[str])
-_PROFILES = Script("profiles", tuple[list[tuple[int, bool, list[str]]], GroupTeams])
-_SIZE = Script("size", int)
+_RESOLVE = Script[list[list[Any]]]("audiences/resolve")
+_RESOLVE_SEGMENTS = Script[list[Any]]("audiences/resolve_segments")
+_NAMES = Script("audiences/names", list[str])
+_PROFILES = Script("audiences/profiles", tuple[list[tuple[int, bool, list[str]]], GroupTeams])
+_SIZE = Script("audiences/size", int)
 
 
 class Profile(NamedTuple):

@@ -24,17 +24,17 @@ class FlagPage(msgspec.Struct, omit_defaults=True):
     """If there are more, pass this as `after` to get them."""
 
 
-_FLAG_PAGE = Script("flag_page", FlagPage)
-_SET_FLAG = Script("flag", int, grows=True)
-_CLEAR_FLAG = Script("flag", int)
-_ASSIGN = Script("assign", list[str], grows=True)
-_UNASSIGN = Script("assign", list[str])
-_MEMBERSHIPS = Script("memberships", list[str])
-_DROP = Script("drop_segment", bool)
-_CATALOGUE = Script[list[Any]]("catalogue")
-_SET_PLACE = Script("move", bool, grows=True)
-_CLEAR_PLACE = Script("move", bool)
-_PLACE = Script[Place | None]("place", Place | None)  # type: ignore[arg-type]
+_FLAG_PAGE = Script("segments/flag_page", FlagPage)
+_SET_FLAG = Script("segments/flag", int, grows=True)
+_CLEAR_FLAG = Script("segments/flag", int)
+_ASSIGN = Script("segments/assign", list[str], grows=True)
+_UNASSIGN = Script("segments/assign", list[str])
+_MEMBERSHIPS = Script("segments/memberships", list[str])
+_DROP = Script("segments/drop", bool)
+_CATALOGUE = Script[list[Any]]("segments/catalogue")
+_SET_PLACE = Script("segments/move", bool, grows=True)
+_CLEAR_PLACE = Script("segments/move", bool)
+_PLACE = Script[Place | None]("segments/place", Place | None)  # type: ignore[arg-type]
 
 
 async def change_flag(scope: Scope, flag: str, users: list[str], on: bool) -> None:

@@ -26,7 +26,7 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     stale: bool
 
 
-_STATUS = Script("status", Status)
+_STATUS = Script("tenants/status", Status)
 
 
 async def status(scope: Scope) -> Status:

@@ -11,7 +11,7 @@ from gateway.store.access import SyncTicket, trust
 from gateway.store.redis import TenantScope
 from gateway.store.script import Script
 
-_SYNC = Script("sync", tuple[int, str])
+_SYNC = Script("access/sync", tuple[int, str])
 _SECONDS_TO_ABANDON = 1
 
 

@@ -1,6 +1,7 @@
 """Comparing all that is derived from a tenant's graph with that graph, while it keeps changing.
 
-A first reading takes long and so is no snapshot. It only names suspects, which `lua/verify.lua` then judges atomically.
+A first reading takes long and so is no snapshot. It only names suspects, which `lua/access/verify.lua` then judges
+atomically.
 """
 
 from collections import defaultdict
@@ -28,13 +29,13 @@ _MOST_ROUNDS = 4
 _POLL_SECONDS = 0.05
 _KEYS = {"team": "teams", "group": "members"}
 
-_PROGRESS = Script("verify", tuple[int, set[str]])
-_READ_IDS = Script("verify", list[list[str]])
-_READ = Script[list[list[Any]]]("verify")
-_CHECK = Script("verify", tuple[int, int, int])
-_CHECK_COUNTS = Script("verify", list[str])
-_COUNTED_GROUPS = Script("verify", tuple[str, list[str]])
-_CHECK_TEAM_COUNT = Script("verify", bool)
+_PROGRESS = Script("access/verify", tuple[int, set[str]])
+_READ_IDS = Script("access/verify", list[list[str]])
+_READ = Script[list[list[Any]]]("access/verify")
+_CHECK = Script("access/verify", tuple[int, int, int])
+_CHECK_COUNTS = Script("access/verify", list[str])
+_COUNTED_GROUPS = Script("access/verify", tuple[str, list[str]])
+_CHECK_TEAM_COUNT = Script("access/verify", bool)
 
 
 class Drift(NamedTuple):
