@@ -1,7 +1,7 @@
 """Which of this node's sockets a message is for: resolved in Redis, then remembered."""
 
 import sys
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -57,8 +57,7 @@ class Audiences:
             self._cache.update((team, Audience()) for team in teams)
             return []
         changed, suspects = self._invalidate(changes) if changes else (set(), ())
-        # As the very strings in the members' teams, which are then found without being read.
-        missing = [*map(sys.intern, teams.difference(self._cache).union(changed))]
+        missing = [*teams.difference(self._cache).union(changed)]
         hits = teams.difference(missing)
         metrics.CACHE_HITS.inc(len(hits))
         for team in hits:
@@ -70,9 +69,11 @@ class Audiences:
         resolved = await resolve(self._holder, missing)
         find = self._roster.by_index.get
         readers = {team: [*filter(None, map(find, found))] for team, found in zip(missing, resolved, strict=True)}
-        diffs = _update_teams(suspects, {team: readers[team] for team in changed})
+        diffs = _update_teams(suspects, {team: readers[team] for team in changed}) if changed else []
         self.segments.forget_teams(missing)
         for team, members in readers.items():
+            # As the very string in the members' teams, which is then found without being read.
+            team = sys.intern(team) if members else team
             self._cache[team] = Audience(
                 [socket for member in members if team in member.teams for socket in member.sockets]
             )
@@ -93,14 +94,15 @@ class Audiences:
         return self.segments.narrow(message, message.narrowing, parts) if message.narrowing else parts
 
     def _unite(self, message: Message) -> Parts:
-        parts: Parts = []
-        settled = self._roster.sockets_of(message.exclude)
-        for team in message.teams:
-            parts.append((team, recipients := self._cache[team] - settled))
-            settled |= recipients
+        parts: Parts = [(team, self._cache[team]) for team in message.teams]
         if message.all or message.users:
-            others = self._roster.sockets if message.all else self._roster.sockets_of(message.users)
-            parts.append((None, others - settled if settled else others))
+            parts.append((None, self._roster.sockets if message.all else self._roster.sockets_of(message.users)))
+        settled = self._roster.sockets_of(message.exclude) if message.exclude else set()
+        for place, (team, sockets) in enumerate(parts):
+            if settled:
+                parts[place] = team, sockets - settled
+            if place + 1 < len(parts):
+                settled |= sockets
         return parts
 
     def _invalidate(self, changes: Iterable[AccessChanged]) -> tuple[set[str], Collection[Member]]:
@@ -122,14 +124,14 @@ class Audiences:
 
 
 def _update_teams(suspects: Collection[Member], readers: dict[str, list[Member]]) -> list[AccessDiff]:
-    readable: dict[Member, set[str]] = {}
+    readable: defaultdict[Member, set[str]] = defaultdict(set)
     suspected, changed = set(suspects), set(readers)
     for team, members in readers.items():
         for member in suspected.intersection(members):
-            readable.setdefault(member, set()).add(team)
+            readable[member].add(sys.intern(team))
     diffs = []
-    for member in suspects:
-        before, after = changed.intersection(member.teams), readable.get(member, set())
+    for member in {*readable, *(member for member in suspects if not changed.isdisjoint(member.teams))}:
+        before, after = changed.intersection(member.teams), readable[member]
         if before != after:
             member.teams = (*(team for team in member.teams if team not in changed), *after)
             diffs.append(AccessDiff(member, after - before, before - after))

@@ -30,7 +30,8 @@ from gateway.store.presence import ATTACH_MARKER, Admission, Holder
 if TYPE_CHECKING:
     from gateway.routing.watches import Watches
 
-_DELIVERIES_PER_TURN = 100_000
+_LONGEST_TURN = 0.01
+"""Seconds of routing after which other tenants and the writer get a turn."""
 
 
 class Restarted(Unavailable):
@@ -146,18 +147,19 @@ class Pipeline:
                 sum(1 for item in batch.items if isinstance(item, Message) and item.teams)
             )
 
-        routed = delivered = paused_at = 0
-        split, broadcast = self.audiences.split, self._tenant.fanout.broadcast
+        routed = delivered = 0
+        split, broadcast, clock = self.audiences.split, self._tenant.fanout.broadcast, time.perf_counter
+        resumed = clock()
         for message, sender, cursor in self._unfold(batch):
             routed += 1
             for team, recipients in split(message):
                 if recipients:
                     broadcast(recipients, frames.message(message, team, sender, cursor))
                     delivered += len(recipients)
-            if delivered - paused_at > _DELIVERIES_PER_TURN:
-                paused_at, pause_began = delivered, time.perf_counter()
+            if (now := clock()) - resumed > _LONGEST_TURN:
                 await anyio.lowlevel.checkpoint()
-                started += time.perf_counter() - pause_began
+                resumed = clock()
+                started += resumed - now
         self.audiences.trim()
         metrics.MESSAGES.inc(routed)
         metrics.DELIVERIES.inc(delivered)
