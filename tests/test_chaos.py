@@ -6,8 +6,9 @@ import sys
 import pytest
 
 from loadtest.chaos import checker
-from loadtest.chaos.deployments import single
+from loadtest.chaos.deployments import Handover, single
 from loadtest.chaos.failovers import cluster, recovery_seconds
+from loadtest.chaos.history import Access, History, Loss, Message, Step, Transcript
 from loadtest.chaos.run import run
 
 
@@ -52,3 +53,12 @@ async def run_broken(defect, fault):
     command = [sys.executable, "-m", "tests.support.broken_gateway", defect]
     with single() as deployment:
         return (await run(deployment, faults=1, seed=1, only=[fault], command=command)).verdict
+
+
+def test_recovery_counts_neither_the_old_primarys_messages_nor_a_later_loss():
+    history = History("acme", steps=[Step(time, Access()) for time in range(10)], losses=[Loss(1, 4), Loss(1, 8)])
+    history.messages = [Message(step, step, "durable", {}, None) for step in range(10)]
+    frames = [(step + 0.25, {"op": "message", "data": {"number": step}}) for step in range(10)]
+    history.transcripts = [Transcript("ada", frames)]
+    handovers = [Handover("cut_off_primary", ["acme"], 2.5), Handover("move_slot", ["globex"], 3)]
+    assert recovery_seconds(handovers, [history]) == {"cut_off_primary": [2.75]}

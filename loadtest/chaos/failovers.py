@@ -78,20 +78,23 @@ class _Failovers:
 
 
 def recovery_seconds(handovers: list[Handover], histories: Iterable[History]) -> dict[str, list[float]]:
-    """By fault: from each tenant's new primary to the first arrival of a message that was published after it.
-
-    Messages that Redis then lost do not count: an old primary that stays up delivers those for a while.
-    """
+    """By fault: from each tenant's new primary to the first arrival of a message that was published after it."""
     seconds = defaultdict(list)
     for history in histories:
-        lost = {step for loss in history.losses for step in range(loss.survived + 1, loss.noticed + 1)}
         arrivals = sorted(
-            (time, history.steps[step].began)
+            (time, history.messages[frame["data"]["number"]].step)
             for transcript in history.transcripts
             for time, frame in transcript.frames
-            if frame["op"] == "message" and (step := history.messages[frame["data"]["number"]].step) not in lost
+            if frame["op"] == "message"
         )
         for fault, tenants, since in handovers:
             if history.tenant in tenants:
-                seconds[fault].append(next((time for time, published in arrivals if published > since), inf) - since)
+                last = _last_step_before(history, since)
+                seconds[fault].append(next((time for time, step in arrivals if step > last), inf) - since)
     return seconds
+
+
+def _last_step_before(history: History, handover: float) -> int:
+    """An old primary that stays up takes messages for a while. Those do not show that the new one delivers."""
+    step = history.step_at(handover)
+    return next((loss.noticed for loss in history.losses if loss.survived <= step <= loss.noticed), step)
