@@ -67,6 +67,9 @@ class _Failovers:
             begin(old, new)
             wait_until(lambda: new.is_primary, "the promotion")
             self.handovers.append(Handover(name, hash_tags, monotonic()))
+            # Back any sooner, the old one would be primary again for a moment, with its last snapshot. The history
+            # can describe a lost tail, but not one that returns.
+            wait_until(lambda: redis.primary(hash_tag) is new, "the promotion to be announced")
 
         async def inject(random: Random) -> None:
             await asyncio.to_thread(fail_over, random.choice(_HASH_TAGS))
