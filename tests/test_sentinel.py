@@ -6,6 +6,7 @@ import pytest
 
 from gateway import Backend, Stale, Unavailable
 from loadtest.local_redis import Single
+from tests.support.relay import Relay
 from tests.support.topologies import restricted, traffic
 from tests.support.waiting import eventually, settles_on
 
@@ -149,3 +150,20 @@ async def test_a_replica_is_not_taken_for_a_primary(start_node):
                 await backend.tenant("acme").join("developers", ["ada"])
         deployment.promote(replica)
         await eventually(node.is_ready)
+
+
+async def test_a_cursor_from_the_new_primary_gets_a_reset_on_a_node_that_has_not_moved_yet(start_node, connect):
+    with Single(replicas=1) as deployment, Relay(deployment.servers[0].port) as relay:
+        old, new = deployment.servers
+        lagging = start_node(relay.url)
+        async with Backend(old.url) as backend:
+            await backend.tenant("acme").publish("before", all=True)
+            await backend.tenant("acme").revoke("nobody", ["eng"])  # which returns once the replica has it all
+        deployment.promote(new)
+        async with Backend(new.url) as backend:
+            acme = backend.tenant("acme")
+            ada = await connect(lagging, acme, "ada", (await acme.publish("after", all=True)).cursor)
+            assert (await ada.receive())["reason"] == "reset"
+            relay.target_port = new.port
+            relay.cut()
+            assert (await ada.until("message"))["data"] == "after"
