@@ -11,6 +11,7 @@ WRONG, DUPLICATE, REORDERED, LOST = "wrong recipients", "duplicates", "reorderin
 RECEIVED, OWED, ARRIVED = "deliveries checked", "deliveries owed", "owed and received"
 EXCUSED, UNDONE = "owed and excused by a gap", "owed but rolled back"
 REPEATED = "published again after a rollback"
+REPLAYED = "replayed on a later socket after a reset"
 
 
 @dataclass
@@ -65,6 +66,12 @@ class _Audit:
                 # The SDK's retry is recognised by a mark in Redis, which is lost with the first attempt.
                 if any(loss.noticed == message.step for loss in self._history.losses):
                     self._verdict.counts[REPEATED] += 1
+                # A node that is still on an old primary resets a new socket to a place that its client has passed.
+                elif number > on_socket and all(
+                    _any_between(times, self._arrivals[number], time) for times in (self._welcomes, self._reloads)
+                ):
+                    self._verdict.counts[REPLAYED] += 1
+                    on_socket = number
                 else:
                     self._report(DUPLICATE, message)
                 continue
