@@ -79,7 +79,7 @@ class Pipeline:
             inbox.check()
             if inbox.items:
                 await self._handle(Batch(inbox, self.holder, self._tenant.name, self._tenant.limits))
-                await self._tenant.fanout.room()
+                await self._tenant.fanout.room(caught_up=not inbox.items)
             if replay.is_due:
                 await replay.serve_page()
             if inbox.items or replay.is_due or admissions.is_due:

@@ -60,5 +60,5 @@ class Fanout(Protocol):
     def broadcast(self, sockets: Collection[Socket], frame: bytes) -> None:
         """Never waits."""
 
-    async def room(self) -> None:
-        """Waits while too much is queued."""
+    async def room(self, *, caught_up: bool) -> None:
+        """Waits while too much is queued; and, if nothing waits to be routed, until routing is worth its while."""

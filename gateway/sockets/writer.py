@@ -5,13 +5,17 @@ There is no timer. When idle a frame leaves at once; under load a round takes lo
 
 import asyncio
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from gateway.routing.sockets import Audience
 from gateway.sockets.outbox import PIECE_BYTES, Outbox
 
 _SOCKETS_PER_TURN = 64
+_VISITS_PER_WRITE = 16
+"""Passing over this many empty outboxes costs little beside one write."""
+_STRIDES_PER_ROUND = 24
+"""During a long round, routing runs only this often. Its batches grow, and the writes do not evict its data."""
 
 _join = b"".join
 
@@ -51,15 +55,16 @@ class Lane:
         self.active = False
         self._writer = writer
         self._everyone = everyone
-        self._round: list[Outbox] = []
-        self._dirty: set[Outbox] = set()
-        self._all_dirty = False
+        self._round: Iterator[Outbox] | None = None
+        self._stride = 0
+        self._until_stride = 0
+        self._largest_before = 0
+        self._progress: asyncio.Future[None] | None = None
         # Since the current round began:
-        self._deliveries = 0
+        self._dirty: set[Outbox] | None = set()
+        """None once it is cheaper to visit every socket than to note which got something."""
         self._bytes = 0
         self._largest = 0
-        self._largest_before = 0
-        self._round_began: asyncio.Event | None = None
 
     def broadcast(self, sockets: Collection[Any], frame: bytes) -> None:
         # The interpreter turns this append into one instruction, which beats mapping `list.append` from C.
@@ -69,52 +74,64 @@ class Lane:
         else:
             for socket in sockets:
                 socket.frames.append(frame)
-        size, count = len(frame), len(sockets)
-        self._deliveries += count
-        self._bytes += size * count
+        size = len(frame)
+        self._bytes += size * len(sockets)
         if size > self._largest:
             self._largest = size
-        # Past this it is cheaper to look at every socket than to note which got something.
-        if self._deliveries <= len(self._everyone):
-            self._dirty.update(sockets)
-        else:
-            self._all_dirty = True
-        if not self.active:
-            self.active = True
-            self._writer.activate(self)
+        if self._dirty is not None:
+            if (len(self._dirty) + len(sockets)) * _VISITS_PER_WRITE > len(self._everyone):
+                self._dirty = None
+            else:
+                self._dirty.update(sockets)
+            if not self.active:
+                self.active = True
+                self._writer.activate(self)
 
-    async def room(self) -> None:
-        if self._bytes > self._writer.max_queued_bytes:
-            self._round_began = asyncio.Event()
-            await self._round_began.wait()
+    async def room(self, *, caught_up: bool) -> None:
+        if caught_up and self._round and self._stride > _SOCKETS_PER_TURN:
+            await self._next_stride()
+        while self._bytes > self._writer.max_queued_bytes:
+            await self._next_stride()
 
     def write(self, quota: int) -> int:
         """Writes up to `quota` outboxes of the round, and returns how many."""
-        if not self._round:
-            self._begin_round()
-        outboxes = self._round[-quota:]
-        del self._round[-quota:]
+        written = 0
         # So many frames fit in one piece without being measured.
         most = PIECE_BYTES // max(self._largest, self._largest_before, 1)
-        for outbox in outboxes:
-            frames = outbox.frames
+        for outbox in self._round or self._begin_round():
+            if not (frames := outbox.frames):
+                continue
             if outbox.stall or len(frames) > most:
                 outbox.flush()
-            elif frames:
+            else:
                 piece = _join(frames)
                 frames.clear()
                 try:  # noqa: SIM105 (a context manager would cost every write)
                     outbox.transport.write(piece)
                 except RuntimeError:  # the transport has just closed, and is about to say so
                     pass
-        self.active = bool(self._round or self._deliveries)
-        return len(outboxes)
+            written += 1
+            if written == quota:
+                break
+        else:
+            self._round = None
+            self.active = self._dirty != set()
+        self._until_stride -= written
+        if self._progress and (self._until_stride <= 0 or not self._round):
+            if not self._progress.done():
+                self._progress.set_result(None)
+            self._progress = None
+        return written
 
-    def _begin_round(self) -> None:
-        self._round = [outbox for outbox in self._everyone if outbox.frames] if self._all_dirty else [*self._dirty]
-        self._dirty, self._all_dirty = set(), False
-        self._largest_before = self._largest
-        self._deliveries = self._bytes = self._largest = 0
-        if self._round_began:
-            self._round_began.set()
-            self._round_began = None
+    def _begin_round(self) -> Iterator[Outbox]:
+        # Visiting everyone keeps one order from round to round, so that no frame waits for longer than a round.
+        outboxes = [*(self._everyone if self._dirty is None else self._dirty)]
+        self._round, self._stride = iter(outboxes), len(outboxes) // _STRIDES_PER_ROUND
+        self._dirty, self._largest_before = set(), self._largest
+        self._bytes = self._largest = 0
+        return self._round
+
+    def _next_stride(self) -> asyncio.Future[None]:
+        self._until_stride = self._stride
+        self._progress = asyncio.get_running_loop().create_future()
+        return self._progress
