@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import IntEnum
+from functools import lru_cache
 from struct import Struct
 from typing import Literal
 
@@ -30,25 +31,34 @@ _SHORT, _MEDIUM, _LONG = Struct("!BB").pack, Struct("!BBH").pack, Struct("!BBQ")
 
 
 def text_frame(payload: bytes) -> bytes:
-    """RFC 6455, section 5.2. The library's serialiser would cost as much as all the rest of routing a message."""
-    size = len(payload)
-    if size < 126:
-        return _SHORT(_FINAL_TEXT, size) + payload
-    if size < 65536:
-        return _MEDIUM(_FINAL_TEXT, 126, size) + payload
-    return _LONG(_FINAL_TEXT, 127, size) + payload
+    return _header(len(payload)) + payload
 
 
 def message(content: Message, team: str | None, sender: str, cursor: str) -> bytes:
     """`sender` is empty for a backend, and `cursor` for a message that is not logged."""
-    head = b'{"op":"user_message","from":' + dumps(sender) if sender else b'{"op":"message"'
-    if team is not None:
-        head += b',"team":' + dumps(team)
+    head = _message_head(team, sender) if sender else _backend_head(team)
     if content.id is not None:
-        head += b',"id":' + dumps(content.id)
+        head += b'"id":%b,' % dumps(content.id)
     if cursor:
-        head += b',"cursor":' + dumps(cursor)
-    return text_frame(b'%b,"data":%b}' % (head, content.data))
+        head += b'"cursor":"%b",' % cursor.encode()
+    data = content.data
+    return b"".join((_header(len(head) + len(data) + 8), head, b'"data":', data, b"}"))
+
+
+def _message_head(team: str | None, sender: str = "") -> bytes:
+    head = b'{"op":"user_message","from":%b,' % dumps(sender) if sender else b'{"op":"message",'
+    return head if team is None else b'%b"team":%b,' % (head, dumps(team))
+
+
+_backend_head = lru_cache(maxsize=32_768)(_message_head)
+
+
+@lru_cache(maxsize=4096)
+def _header(size: int) -> bytes:
+    """RFC 6455, section 5.2. The library's serialiser would cost as much as all the rest of routing a message."""
+    if size < 126:
+        return _SHORT(_FINAL_TEXT, size)
+    return _MEDIUM(_FINAL_TEXT, 126, size) if size < 65536 else _LONG(_FINAL_TEXT, 127, size)
 
 
 def welcome(tenant: str, user: str, teams: Iterable[str], cursor: str) -> bytes:

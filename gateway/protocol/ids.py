@@ -17,6 +17,8 @@ _NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 def parse_id(value: object, kind: str) -> str:
     """The text of an id. `kind` says in an error what it identifies."""
+    if type(value) is str and value.isprintable() and 0 < len(value) <= MAX_ID_BYTES // 4:  # nearly all, and quick
+        return value
     if isinstance(value, bool) or not isinstance(value, Id):
         raise BadRequest(f"A {kind} id must be text or an integer, not {reprlib.repr(value)}.")
     if isinstance(value, int) and value.bit_length() > 4 * MAX_ID_BYTES:  # too long even to print
@@ -33,9 +35,9 @@ def parse_id(value: object, kind: str) -> str:
 def parse_ids(values: Iterable[object], kind: str) -> list[str]:
     """The text of each id, in order and without repeats."""
     # A string is iterable too, and would silently become one id per letter.
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+    if type(values) is not list and (isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable)):
         raise BadRequest(f"Expected a list of {kind} ids, not {reprlib.repr(values)}.")
-    return list(dict.fromkeys(parse_id(value, kind) for value in values))
+    return [*{parse_id(value, kind): None for value in values}]
 
 
 def parse_tenant(value: object) -> str:
@@ -45,7 +47,7 @@ def parse_tenant(value: object) -> str:
     return tenant
 
 
-@lru_cache(maxsize=32_768, typed=True)
+@lru_cache(maxsize=32_768)
 def parse_team(value: str | int) -> str:
     """`parse_id` for the few names that come with nearly every message."""
     return parse_id(value, "team")

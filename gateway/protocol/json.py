@@ -17,8 +17,8 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 def decode(decoder: msgspec.json.Decoder[T], payload: bytes, what: str, max_nesting: int | None = None) -> T:
     """Decodes an object whose values may nest `max_nesting` deep."""
-    # Counting settles nearly every payload without a look at its strings.
-    if max_nesting is not None and payload.count(b"{") + payload.count(b"[") > max_nesting:
+    # Its length or a count settles nearly every payload without a look at its strings.
+    if max_nesting and len(payload) > 2 * max_nesting and payload.count(b"{") + payload.count(b"[") > max_nesting:
         depth = _depth(payload) - 1
         if depth > max_nesting:
             raise BadRequest(f"The {what} nests {depth} deep; the limit (max_nesting) is {max_nesting}.")

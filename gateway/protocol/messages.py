@@ -85,7 +85,7 @@ def _normalise(fields: RawJson, limits: Limits | None) -> Message:
             raise _too_many(len(exclude), "users to exclude", "max_users", limits.max_users)
     return Message(
         fields.data,
-        [*map(parse_team, teams)] if teams else (),
+        ((parse_team(teams[0]),) if len(teams) == 1 else [*map(parse_team, teams)]) if teams else (),
         parse_ids(users, "user") if users else (),
         fields.all is True,
         parse_ids(exclude, "user") if exclude else (),

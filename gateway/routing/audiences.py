@@ -89,6 +89,8 @@ class Audiences:
         teams = message.teams
         if len(teams) == 1 and not (message.users or message.all or message.exclude):
             parts: Parts = [(teams[0], self._cache[teams[0]])]
+        elif not (teams or message.all or message.exclude):
+            parts = [(None, self._roster.sockets_of(message.users))]
         else:
             parts = self._unite(message)
         return self.segments.narrow(message, message.narrowing, parts) if message.narrowing else parts

@@ -1,5 +1,7 @@
 """A run of a tenant's messages and events, parsed, with what it will need from Redis."""
 
+from contextlib import closing
+
 import msgspec
 
 from gateway.protocol import events
@@ -26,20 +28,21 @@ class Batch:
         self.marker: int | None = None
         """One of this holder's markers ends a batch, so that nobody is admitted in the middle of one."""
 
-        enough = inbox.size - _BATCH_BYTES
-        while inbox.items and inbox.size > enough and self.marker is None:
-            private, payload = inbox.take()
-            try:
-                if private:
-                    self._add_event(events.parse_event(payload), holder)
-                else:
-                    self.items.append(message := parse_raw(payload, limits))
-                    self.teams.update(message.teams)
-                    if message.narrowing:
-                        self.narrowings.add(message.narrowing)
-            except (BadRequest, msgspec.DecodeError, UnicodeDecodeError) as error:
-                metrics.DROPS.labels("bad_message").inc()
-                warn("Dropped a bad message", tenant=tenant, cause=str(error))
+        with closing(inbox.take(_BATCH_BYTES)) as items:
+            for private, payload, _ in items:
+                try:
+                    if private:
+                        self._add_event(events.parse_event(payload), holder)
+                        if self.marker is not None:
+                            break
+                    else:
+                        self.items.append(message := parse_raw(payload, limits))
+                        self.teams.update(message.teams)
+                        if message.narrowing:
+                            self.narrowings.add(message.narrowing)
+                except (BadRequest, msgspec.DecodeError, UnicodeDecodeError) as error:
+                    metrics.DROPS.labels("bad_message").inc()
+                    warn("Dropped a bad message", tenant=tenant, cause=str(error))
 
     def _add_event(self, event: events.Event, holder: Holder) -> None:
         messages: list[Message] = []

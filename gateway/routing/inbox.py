@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Generator
 
 from gateway.protocol.errors import Unavailable
 from gateway.routing import metrics
@@ -44,12 +45,17 @@ class Inbox:
         if self._waiter:
             self.wake()
 
-    def take(self) -> tuple[bool, bytes]:
-        private, payload, _ = self.items.popleft()
-        size = len(payload) + _ITEM_OVERHEAD
-        self.size -= size
-        self._backlog.size -= size
-        return private, payload
+    def take(self, most_bytes: int) -> Generator[tuple[bool, bytes, float]]:
+        """The oldest items. Close it before the next `await`, which settles the account."""
+        items, taken = self.items, 0
+        try:
+            while items and taken < most_bytes:
+                item = items.popleft()
+                taken += len(item[1]) + _ITEM_OVERHEAD
+                yield item
+        finally:
+            self.size -= taken
+            self._backlog.size -= taken
 
     def check(self) -> None:
         """Raises what ended this inbox, if anything has."""

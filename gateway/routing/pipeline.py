@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -128,11 +128,11 @@ class Pipeline:
         attached = events.Marker(self.position.epoch, self.holder.name, ATTACH_MARKER)
         while True:
             self.inbox.check()
-            while self.inbox.items:
-                private, payload = self.inbox.take()
-                with suppress(msgspec.DecodeError, UnicodeDecodeError):
-                    if private and events.parse_event(payload) == attached:
-                        return
+            with closing(self.inbox.take(self.inbox.size)) as items:
+                for private, payload, _ in items:
+                    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+                        if private and events.parse_event(payload) == attached:
+                            return
             await self.inbox.wait()
 
     async def _handle(self, batch: Batch) -> None:

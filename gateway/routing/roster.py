@@ -42,7 +42,7 @@ class Roster:
         return [*filter(None, map(self.by_user.get, users))]
 
     def sockets_of(self, users: Iterable[str]) -> set[Socket]:
-        return {socket for member in self.members(users) for socket in member.sockets}
+        return {socket for member in map(self.by_user.get, users) if member for socket in member.sockets}
 
     def can_read(self, socket: Socket, team: str) -> bool:
         return socket in self.sockets and team in self.by_user[socket.identity.user].teams

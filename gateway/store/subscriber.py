@@ -71,13 +71,13 @@ class Subscriber(Link):
         while (reply := read()) is not False:
             if isinstance(reply, Exception):
                 self._refusal = self._refusal or reply
-            elif reply[0] in (b"message", b"smessage"):
+            elif (kind := reply[0]) == b"message" or kind == b"smessage":
                 if found := channels.get(reply[1]):
                     found[0].put(found[1], reply[2], now)
-            elif reply == b"PONG" or reply[0] == b"pong":
+            elif reply == b"PONG" or kind == b"pong":
                 refusal, self._refusal = self._refusal, None
                 self._answer(refusal)
-            elif reply[0] == b"sunsubscribe" and (found := channels.get(reply[1])) and found[0] in self._confirmed:
+            elif kind == b"sunsubscribe" and (found := channels.get(reply[1])) and found[0] in self._confirmed:
                 found[0].fail(NotNow("The tenant's slot has moved to another server."))
 
 
