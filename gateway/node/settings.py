@@ -10,6 +10,7 @@ from gateway.protocol.errors import Misconfigured
 from gateway.protocol.limits import Limits
 from gateway.routing.settings import RoutingSettings
 from gateway.sockets.settings import SocketSettings
+from gateway.store import DEFAULT_TIMEOUT, DEFAULT_URL
 
 
 def secret(name: str) -> str | None:
@@ -28,11 +29,11 @@ def secret(name: str) -> str | None:
 
 @dataclass(frozen=True, kw_only=True)
 class RedisSettings:
-    redis: str = field(default="redis://localhost:6379", repr=False)
+    redis: str = field(default=DEFAULT_URL, repr=False)
     """redis://, rediss://, unix:// or redis+sentinel://host:port,host:port/name. For a Cluster, any of its nodes."""
     prefix: str | None = None
     """Goes before every key and channel. By default nothing on database 0, and `db3:` on database 3."""
-    redis_timeout: float = 5
+    redis_timeout: float = DEFAULT_TIMEOUT
     """Seconds of silence after which a link to Redis counts as broken."""
     wait_for_replicas: bool = True
     """Acknowledge a removal of access only once the connected replicas have it."""

@@ -1,8 +1,8 @@
 """Which of this node's sockets a message is for: resolved in Redis, then remembered."""
 
 import sys
-from collections import OrderedDict, defaultdict
-from collections.abc import Collection, Iterable
+from collections import OrderedDict
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from gateway.protocol.events import AccessChanged
@@ -11,7 +11,7 @@ from gateway.routing import metrics
 from gateway.routing.roster import Member, Roster
 from gateway.routing.segments import Parts, Segments
 from gateway.routing.sockets import Audience, Socket
-from gateway.store.resolver import resolve
+from gateway.store.resolver import profiles, resolve
 from gateway.store.script import Scope
 
 
@@ -56,20 +56,24 @@ class Audiences:
         if self.stale:
             self._cache.update((team, Audience()) for team in teams)
             return []
-        changed, suspects = self._invalidate(changes) if changes else (set(), ())
+        diffs = await self._follow_users(changes) if changes else []
+        changed = {team for change in changes if change.users is None for team in change.teams}
+        for team in changed:
+            self._cache.pop(team, None)
         missing = [*teams.difference(self._cache).union(changed)]
         hits = teams.difference(missing)
         metrics.CACHE_HITS.inc(len(hits))
         for team in hits:
             self._cache.move_to_end(team)
         if not missing:
-            return []
+            return diffs
 
         metrics.CACHE_MISSES.inc(len(missing))
         resolved = await resolve(self._holder, missing)
         find = self._roster.by_index.get
         readers = {team: [*filter(None, map(find, found))] for team, found in zip(missing, resolved, strict=True)}
-        diffs = _update_teams(suspects, {team: readers[team] for team in changed}) if changed else []
+        if changed:
+            diffs += self._follow_teams({team: readers[team] for team in changed})
         self.segments.forget_teams(missing)
         for team, members in readers.items():
             # As the very string in the members' teams, which is then found without being read.
@@ -107,34 +111,40 @@ class Audiences:
                 settled |= sockets
         return parts
 
-    def _invalidate(self, changes: Iterable[AccessChanged]) -> tuple[set[str], Collection[Member]]:
-        """Drops the teams whose audience here may have changed. Returns them, and the members concerned."""
+    async def _follow_users(self, changes: Iterable[AccessChanged]) -> list[AccessDiff]:
+        """Joins and leaves concern few users, so only those who are here are looked up, and audiences are patched."""
+        local: set[str] = set()
         changed: set[str] = set()
-        users: set[str] = set()
-        anyone = False
         for change in changes:
-            if change.users is None:
-                anyone = True
-            elif local := self._roster.by_user.keys() & change.users:
-                users |= local
-            else:
-                continue
-            changed.update(change.teams)
-        for team in changed:
-            self._cache.pop(team, None)
-        return changed, [*self._roster.by_user.values()] if anyone else self._roster.members(users)
+            if found := self._roster.by_user.keys() & (change.users or ()):
+                local |= found
+                changed.update(change.teams)
+        diffs: list[AccessDiff] = []
+        users = [*local]
+        for user, profile in zip(users, await profiles(self._holder, users), strict=True):
+            if member := self._roster.by_user.get(user):
+                # Even if their teams end up the same: an audience may have been resolved in between.
+                for socket in member.sockets:
+                    self.remove(socket, member)
+                diffs += _set_teams(member, changed, changed.intersection(profile.teams))
+                for socket in member.sockets:
+                    self.add(socket, member)
+        return diffs
+
+    def _follow_teams(self, readers: dict[str, list[Member]]) -> list[AccessDiff]:
+        """Grants and revokes can concern anyone, so their teams are resolved anew."""
+        changed = set(readers)
+        readable: dict[Member, set[str]] = {
+            member: set() for member in self._roster.by_user.values() if not changed.isdisjoint(member.teams)
+        }
+        for team, members in readers.items():
+            for member in members:
+                readable.setdefault(member, set()).add(team)
+        return [diff for member, teams in readable.items() for diff in _set_teams(member, changed, teams)]
 
 
-def _update_teams(suspects: Collection[Member], readers: dict[str, list[Member]]) -> list[AccessDiff]:
-    readable: defaultdict[Member, set[str]] = defaultdict(set)
-    suspected, changed = set(suspects), set(readers)
-    for team, members in readers.items():
-        for member in suspected.intersection(members):
-            readable[member].add(sys.intern(team))
-    diffs = []
-    for member in {*readable, *(member for member in suspects if not changed.isdisjoint(member.teams))}:
-        before, after = changed.intersection(member.teams), readable[member]
-        if before != after:
-            member.teams = (*(team for team in member.teams if team not in changed), *after)
-            diffs.append(AccessDiff(member, after - before, before - after))
-    return diffs
+def _set_teams(member: Member, changed: set[str], readable: set[str]) -> Iterator[AccessDiff]:
+    """Of the `changed` teams, the member now has those that are `readable`. Yields the difference, if any."""
+    if readable != (before := changed.intersection(member.teams)):
+        member.teams = (*(team for team in member.teams if team not in changed), *map(sys.intern, readable))
+        yield AccessDiff(member, readable - before, before - readable)

@@ -14,7 +14,7 @@ from gateway.protocol import events, frames
 from gateway.protocol.cursors import Cursor
 from gateway.protocol.errors import Unavailable
 from gateway.protocol.frames import Close
-from gateway.protocol.limits import Limits
+from gateway.protocol.limits import KIB, Limits
 from gateway.protocol.messages import Message
 from gateway.routing import metrics
 from gateway.routing.audiences import Audiences
@@ -30,6 +30,7 @@ from gateway.store.presence import ATTACH_MARKER, Admission, Holder
 if TYPE_CHECKING:
     from gateway.routing.watches import Watches
 
+_SMALL_BACKLOG = 256 * KIB
 _LONGEST_TURN = 0.01
 """Seconds of routing after which other tenants and the writer get a turn."""
 
@@ -79,7 +80,7 @@ class Pipeline:
             inbox.check()
             if inbox.items:
                 await self._handle(Batch(inbox, self.holder, self._tenant.name, self._tenant.limits))
-                await self._tenant.fanout.room(caught_up=not inbox.items)
+                await self._tenant.fanout.room(caught_up=inbox.size < _SMALL_BACKLOG)
             if replay.is_due:
                 await replay.serve_page()
             if inbox.items or replay.is_due or admissions.is_due:

@@ -1,10 +1,14 @@
 """What routing needs from the sockets that it feeds."""
 
+from array import array
 from collections.abc import Callable, Collection, Iterable
 from typing import Protocol
 
 from gateway.protocol.frames import Close
 from gateway.protocol.tokens import Identity
+
+_LONGEST_SEARCH = 2000
+"""A larger audience gathers its queues anew, so that a crowd leaving it does not take quadratic time."""
 
 
 class Socket(Protocol):
@@ -34,7 +38,10 @@ class Audience(set[Socket]):
     A broadcast's time goes into waiting for memory, so it walks a plain list of their queues and touches nothing else.
     """
 
-    __slots__ = ("queues",)
+    __slots__ = ("_ids", "queues")
+
+    _ids: "array[int]"
+    """Finds a queue without touching the others, and by identity: all empty queues are equal."""
 
     def __init__(self, sockets: Iterable[Socket] = ()) -> None:
         super().__init__(sockets)
@@ -42,16 +49,24 @@ class Audience(set[Socket]):
 
     def gather_queues(self) -> list[list[bytes]]:
         self.queues = [socket.frames for socket in self]
+        self._ids = array("Q", map(id, self.queues))
         return self.queues
 
     def add(self, socket: Socket) -> None:
         if self.queues is not None and socket not in self:
             self.queues.append(socket.frames)
+            self._ids.append(id(socket.frames))
         super().add(socket)
 
-    def discard(self, socket: object) -> None:
-        self.queues = None
+    def discard(self, socket: Socket) -> None:  # type: ignore[override]
+        if socket not in self:
+            return
         super().discard(socket)
+        if self.queues and len(self.queues) <= _LONGEST_SEARCH:
+            place = self._ids.index(id(socket.frames))
+            del self.queues[place], self._ids[place]
+        else:
+            self.queues = None
 
 
 class Fanout(Protocol):
@@ -61,4 +76,4 @@ class Fanout(Protocol):
         """Never waits."""
 
     async def room(self, *, caught_up: bool) -> None:
-        """Waits while too much is queued; and, if nothing waits to be routed, until routing is worth its while."""
+        """Waits while too much is queued; and, if little waits to be routed, until routing is worth its while."""

@@ -11,8 +11,8 @@ from gateway.protocol.ids import Id, parse_tenant
 from gateway.protocol.limits import Limits
 from gateway.sdk.events import Events
 from gateway.sdk.tenant import Tenant
-from gateway.store import leases
-from gateway.store.redis import DEFAULT_TIMEOUT, DEFAULT_URL, Store
+from gateway.store import DEFAULT_TIMEOUT, DEFAULT_URL, leases
+from gateway.store.redis import Store
 
 _DEAD_NODE_CHECK = 1.0
 

@@ -24,18 +24,18 @@ class Writer:
     def __init__(self, max_queued_bytes: int) -> None:
         self.max_queued_bytes = max_queued_bytes
         self._loop = asyncio.get_running_loop()
-        self._lanes: deque[Lane] = deque()
+        self.lanes: deque[Lane] = deque()
 
     def lane(self, everyone: Collection[Any]) -> "Lane":
         return Lane(self, everyone)
 
     def activate(self, lane: "Lane") -> None:
-        if not self._lanes:
+        if not self.lanes:
             self._loop.call_soon(self._turn)
-        self._lanes.append(lane)
+        self.lanes.append(lane)
 
     def _turn(self) -> None:
-        lanes, quota = self._lanes, _SOCKETS_PER_TURN
+        lanes, quota = self.lanes, _SOCKETS_PER_TURN
         try:
             while lanes and quota > 0:
                 quota -= lanes[0].write(quota) or 1
@@ -88,7 +88,8 @@ class Lane:
                 self._writer.activate(self)
 
     async def room(self, *, caught_up: bool) -> None:
-        if caught_up and self._round and self._stride > _SOCKETS_PER_TURN:
+        long_round = self._round and self._stride > _SOCKETS_PER_TURN
+        if caught_up and self.active and (long_round or len(self._writer.lanes) > _SOCKETS_PER_TURN):
             await self._next_stride()
         while self._bytes > self._writer.max_queued_bytes:
             await self._next_stride()

@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import tenacity
 
 from gateway.protocol.errors import Misconfigured, RedisFull, Unavailable
+from gateway.store import DEFAULT_TIMEOUT
 from gateway.store.address import Address, RedisUrl
 from gateway.store.keys import Keys
 from gateway.store.link import Link, LinkLost, NotNow, parse_info
@@ -23,8 +24,6 @@ from gateway.store.topology import Topology
 
 T = TypeVar("T")
 
-DEFAULT_URL = "redis://localhost:6379"
-DEFAULT_TIMEOUT = 5.0
 _DROP_INTERVAL = 1.0
 
 

@@ -1,6 +1,8 @@
 -- Looks up args.users, as many as its budget allows.
 -- Returns {{index, online, groups} per user, {group, teams} per group}. An unknown user's index is -1.
+--include holder
 --include graph
+if args.holder then require_holder() end
 local profiles = {}
 local teams, gather = team_gatherer()
 for i, id in ipairs(args.users) do
