@@ -57,6 +57,8 @@ class Watches:
         self._changed_users: set[str] = set()
         self._requests: list[_Request] = []
         self._refreshing = False
+        self._pause = anyio.CancelScope()
+        """Lets changes gather between refreshes. A request cuts it short."""
 
     async def watch(self, socket: Socket, ref: frames.Ref, team: str, users: list[str] | None) -> None:
         """Answers the socket itself, so that no change can fall between the list and the first `presence` frame."""
@@ -75,6 +77,7 @@ class Watches:
             )
         request = _Request(socket, ref, team, None if users is None else frozenset(users), anyio.Event())
         self._requests.append(request)
+        self._pause.cancel()
         self._start()
         await request.answered.wait()
 
@@ -145,7 +148,8 @@ class Watches:
             for request in requests:
                 request.answered.set()
             if not self._requests:
-                await anyio.sleep(_PAUSE)
+                with anyio.CancelScope() as self._pause:
+                    await anyio.sleep(_PAUSE)
         self._refreshing = False
 
     async def _refresh(self, pipeline: "Pipeline | None", requests: list[_Request]) -> None:
