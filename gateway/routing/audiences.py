@@ -11,7 +11,7 @@ from gateway.routing import metrics
 from gateway.routing.roster import Member, Roster
 from gateway.routing.segments import Parts, Segments
 from gateway.routing.sockets import Audience, Socket
-from gateway.store.resolver import profiles, resolve
+from gateway.store.resolver import Profile, profiles, resolve
 from gateway.store.script import Scope
 
 
@@ -56,7 +56,7 @@ class Audiences:
         if self.stale:
             self._cache.update((team, Audience()) for team in teams)
             return []
-        diffs = await self._follow_users(changes) if changes else []
+        moved, moved_teams = await self._look_up_users(changes) if changes else ({}, set())
         changed = {team for change in changes if change.users is None for team in change.teams}
         for team in changed:
             self._cache.pop(team, None)
@@ -66,10 +66,12 @@ class Audiences:
         for team in hits:
             self._cache.move_to_end(team)
         if not missing:
-            return diffs
+            return self._follow_users(moved, moved_teams)
 
         metrics.CACHE_MISSES.inc(len(missing))
         resolved = await resolve(self._holder, missing)
+        # Members change only after the last await: were that to fail, their sockets would never hear of it.
+        diffs = self._follow_users(moved, moved_teams)
         find = self._roster.by_index.get
         readers = {team: [*filter(None, map(find, found))] for team, found in zip(missing, resolved, strict=True)}
         if changed:
@@ -111,17 +113,21 @@ class Audiences:
                 settled |= sockets
         return parts
 
-    async def _follow_users(self, changes: Iterable[AccessChanged]) -> list[AccessDiff]:
-        """Joins and leaves concern few users, so only those who are here are looked up, and audiences are patched."""
+    async def _look_up_users(self, changes: Iterable[AccessChanged]) -> tuple[dict[str, Profile], set[str]]:
+        """Joins and leaves concern few users, so only those who are here are looked up. Also gives the teams named."""
         local: set[str] = set()
         changed: set[str] = set()
         for change in changes:
             if found := self._roster.by_user.keys() & (change.users or ()):
                 local |= found
                 changed.update(change.teams)
-        diffs: list[AccessDiff] = []
         users = [*local]
-        for user, profile in zip(users, await profiles(self._holder, users), strict=True):
+        return dict(zip(users, await profiles(self._holder, users), strict=True)), changed
+
+    def _follow_users(self, moved: dict[str, Profile], changed: set[str]) -> list[AccessDiff]:
+        """Patches the audiences, instead of resolving whole teams again."""
+        diffs: list[AccessDiff] = []
+        for user, profile in moved.items():
             if member := self._roster.by_user.get(user):
                 # Even if their teams end up the same: an audience may have been resolved in between.
                 for socket in member.sockets:
