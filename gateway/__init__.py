@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from msgspec import Raw as Raw
 
+    from gateway.client.client import Client as Client
+    from gateway.client.view import Frame as Frame
     from gateway.protocol.backend_events import Event as Event
     from gateway.protocol.errors import BadRequest as BadRequest
     from gateway.protocol.errors import Conflict as Conflict
@@ -23,8 +25,6 @@ if TYPE_CHECKING:
     from gateway.sdk.acl.files import CsvFiles as CsvFiles
     from gateway.sdk.acl.postgres import PostgresQueries as PostgresQueries
     from gateway.sdk.backend import Backend as Backend
-    from gateway.sdk.client.client import Client as Client
-    from gateway.sdk.client.view import Frame as Frame
     from gateway.sdk.sync_backend import SyncBackend as SyncBackend
     from gateway.sdk.sync_backend import SyncTenant as SyncTenant
     from gateway.sdk.tenant import Tenant as Tenant
@@ -52,8 +52,8 @@ _MODULES = {
     "Tenant": "gateway.sdk.tenant",
     "SyncBackend": "gateway.sdk.sync_backend",
     "SyncTenant": "gateway.sdk.sync_backend",
-    "Client": "gateway.sdk.client.client",
-    "Frame": "gateway.sdk.client.view",
+    "Client": "gateway.client.client",
+    "Frame": "gateway.client.view",
 }
 
 if not TYPE_CHECKING:

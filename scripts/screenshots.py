@@ -13,7 +13,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from playwright.async_api import expect
 
 from gateway import Backend, Client
-from harness.gateway_process import Gateway
+from loadtest.harness.gateway_process import Gateway
 from tests.support.browser import browser_page
 from tests.support.chat import Window
 from tests.support.demo import Demo

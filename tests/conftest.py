@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack, ExitStack
 import pytest
 
 from gateway import Backend
-from harness.gateway_process import Gateway
-from harness.local_redis import RedisServer
+from loadtest.harness.gateway_process import Gateway
+from loadtest.harness.local_redis import RedisServer
 from tests.support.access_model import RawTenant
 from tests.support.javascript import install_node_project
 from tests.support.peer import Peer, make_token

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from gateway.cli.repeated import Repeated
-from gateway.sdk.client.client import Client
+from gateway.client.client import Client
 
 # JSON allows a line break only between tokens, where a space means the same.
 _ONE_LINE = bytes.maketrans(b"\r\n", b"  ")

@@ -12,9 +12,9 @@ from gateway.node.logs import configure_logs
 from gateway.node.variables import secret
 from gateway.protocol.backend_events import Kind
 from gateway.protocol.errors import Misconfigured
-from gateway.sdk.endpoint import Endpoint
 from gateway.sdk.events import Batches
-from gateway.sdk.webhooks import Webhooks
+from gateway.webhooks.endpoint import Endpoint
+from gateway.webhooks.sender import Webhooks
 
 _log = structlog.get_logger()
 

@@ -11,9 +11,9 @@ from gateway.protocol.errors import BadRequest, Forbidden, Unavailable
 from gateway.protocol.ids import parse_ids
 from gateway.protocol.limits import Limits
 from gateway.routing.warnings import warn
-from gateway.sdk.endpoint import Endpoint
 from gateway.sockets import metrics
 from gateway.sockets.settings import ApprovalSettings
+from gateway.webhooks.endpoint import Endpoint
 
 CONNECTIONS = 100
 """To the backend. Further approvals wait for one, within their timeout."""

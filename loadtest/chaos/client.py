@@ -9,11 +9,11 @@ from random import Random
 from time import monotonic
 
 from gateway import create_token
-from harness.gateway_process import SECRET
 from loadtest.chaos.access import PREFIXES, TEAMS
 from loadtest.chaos.entries import Entries
 from loadtest.chaos.history import MESSAGE_OPS, History, Request, Transcript, Visit
 from loadtest.generator.connections import UNFILTERED, Closed, Connection, Filter, Frame, open_socket, open_stream
+from loadtest.harness.gateway_process import SECRET
 
 STAYS = (0.05, 0.5, 2, 5, 20)
 ABSENCES = (0.02, 0.1, 0.3, 3)

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from time import monotonic, sleep
 
 from gateway.store.presence.leases import HASH_TAG
-from harness.local_redis import Cluster, RedisServer, SentinelSet
-from harness.local_redis.server import wait_until
 from loadtest.chaos.checker.recovery import TARGET_SECONDS
 from loadtest.chaos.faults import NODE_FAULTS, Deployment, Fault, Target, persistence
 from loadtest.chaos.history import Handover
 from loadtest.chaos.traffic import LOG_MESSAGES
+from loadtest.harness.local_redis import Cluster, RedisServer, SentinelSet
+from loadtest.harness.local_redis.server import wait_until
 
 DETECTION_SECONDS = 2
 _HASH_TAGS = [*LOG_MESSAGES, HASH_TAG]

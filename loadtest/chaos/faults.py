@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Literal, NamedTuple
 
-from harness.relay import Relay
 from loadtest.chaos.history import Handover
 from loadtest.chaos.nodes import LEASE_SECONDS, LINK_TIMEOUT, Nodes
+from loadtest.harness.relay import Relay
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import asyncio
 import signal
 from collections.abc import Sequence
 
-from harness.gateway_process import Gateway
+from loadtest.harness.gateway_process import Gateway
 
 LINK_TIMEOUT = 1.0
 LEASE_SECONDS = 2

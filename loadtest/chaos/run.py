@@ -8,13 +8,13 @@ from random import Random
 from time import monotonic
 
 from gateway import Backend
-from harness.gateway_process import COMMAND
 from loadtest.chaos.checker.tenant import check
 from loadtest.chaos.checker.verdict import Verdict, Violation
 from loadtest.chaos.faults import Deployment, Fault, Target
 from loadtest.chaos.history import Incident, Record
 from loadtest.chaos.nodes import LINK_TIMEOUT, Nodes
 from loadtest.chaos.traffic import LOG_MESSAGES, Stuck, Traffic
+from loadtest.harness.gateway_process import COMMAND
 from loadtest.options import chosen
 
 SETTLE_EVERY = 8

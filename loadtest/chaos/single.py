@@ -5,10 +5,10 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from harness.local_redis import RedisServer
-from harness.relay import Relay
 from loadtest.chaos.faults import NODE_FAULTS, Deployment, Fault, Target, link_faults, persistence
 from loadtest.chaos.nodes import LINK_TIMEOUT
+from loadtest.harness.local_redis import RedisServer
+from loadtest.harness.relay import Relay
 
 
 @contextmanager

@@ -17,10 +17,10 @@ import tenacity
 
 import gateway
 from gateway import Backend, Stale, Unavailable, create_token
-from harness.gateway_process import SECRET
 from loadtest.chaos.access import GROUPS, TABS, TEAMS, USERS, Access, Edge, Edges, own_group, teams_of
 from loadtest.chaos.client import Client
 from loadtest.chaos.history import Closure, Disconnect, History, Kind, Loss, Message, Step
+from loadtest.harness.gateway_process import SECRET
 
 MEMBERSHIPS = [Edge("member", *pair) for pair in product(GROUPS, USERS)]
 GRANTS = [Edge("read", *pair) for pair in product(GROUPS, TEAMS)]

@@ -12,8 +12,8 @@ from cyclopts.types import PositiveInt
 from websockets.asyncio.client import connect
 
 from gateway import Backend, create_token
-from harness.gateway_process import SECRET, Gateway
 from loadtest.generator.redis_server import bench_redis
+from loadtest.harness.gateway_process import SECRET, Gateway
 from loadtest.measuring.costs import percentiles
 from loadtest.measuring.meter import resident_bytes
 from loadtest.measuring.tables import Row, print_table, write_json

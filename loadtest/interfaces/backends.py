@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import psycopg
 
 from gateway import SyncBackend
-from harness.follower_process import FollowerProcess
-from harness.postgres_server import PostgresServer
+from loadtest.harness.follower_process import FollowerProcess
+from loadtest.harness.postgres_server import PostgresServer
 from loadtest.interfaces.scene import Scene
 from loadtest.outbox.scene import set_up
 from loadtest.outbox.writers import Connection

@@ -11,14 +11,14 @@ import orjson
 from aiohttp import web
 
 from gateway import SyncBackend
-from harness.gateway_process import COMMAND
-from harness.postgres_server import PostgresServer
 from loadtest.generator import wire
 from loadtest.generator.connections import Filter
 from loadtest.generator.crowd import Crowd
 from loadtest.generator.hooks import posting_events, serve_hook
 from loadtest.generator.model import Client
 from loadtest.generator.servers import UnthrottledGateway
+from loadtest.harness.gateway_process import COMMAND
+from loadtest.harness.postgres_server import PostgresServer
 from loadtest.interfaces import backends, tabs
 from loadtest.interfaces.backends import Calls
 from loadtest.interfaces.scene import DATA, Case, Scene

@@ -17,11 +17,11 @@ import psutil
 from numpy.typing import NDArray
 
 from gateway import Backend, Client, Tenant, create_token
-from harness.local_redis import RedisServer
 from loadtest.generator.model import Model
 from loadtest.generator.servers import UnthrottledGateway
 from loadtest.generator.store import load
 from loadtest.generator.workloads import WORKLOADS
+from loadtest.harness.local_redis import RedisServer
 from loadtest.measuring.costs import percentiles, watched_redis
 from loadtest.measuring.meter import cpu_seconds
 from loadtest.measuring.tables import Row

@@ -7,7 +7,7 @@ from time import perf_counter
 
 import numpy as np
 
-from harness.local_redis import RedisServer
+from loadtest.harness.local_redis import RedisServer
 from loadtest.measuring.tables import Row
 
 

@@ -17,10 +17,10 @@ import uvloop
 from websockets.asyncio.client import ClientConnection
 
 from gateway import Backend, PostgresQueries
-from harness.follower_process import FollowerProcess
-from harness.gateway_process import Gateway
-from harness.local_redis import RedisServer
-from harness.postgres_server import PostgresServer
+from loadtest.harness.follower_process import FollowerProcess
+from loadtest.harness.gateway_process import Gateway
+from loadtest.harness.local_redis import RedisServer
+from loadtest.harness.postgres_server import PostgresServer
 from loadtest.measuring.tables import print_table
 from loadtest.outbox import writers
 from loadtest.outbox.history import Arrival, History, Publish, Transaction

@@ -11,7 +11,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from gateway import create_token
 from gateway.follow.setup import setup_sql
 from gateway.protocol.limits import Limits
-from harness.gateway_process import SECRET, Gateway
+from loadtest.harness.gateway_process import SECRET, Gateway
 from loadtest.measuring.machine import SetupError
 
 PATIENCE = 120

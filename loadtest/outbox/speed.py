@@ -17,10 +17,10 @@ from cyclopts.types import PositiveFloat, PositiveInt
 from websockets.asyncio.client import ClientConnection
 
 from gateway import Backend
-from harness.follower_process import FollowerProcess
-from harness.gateway_process import ROOT, Gateway
-from harness.local_redis import RedisServer
-from harness.postgres_server import PostgresServer
+from loadtest.harness.follower_process import FollowerProcess
+from loadtest.harness.gateway_process import ROOT, Gateway
+from loadtest.harness.local_redis import RedisServer
+from loadtest.harness.postgres_server import PostgresServer
 from loadtest.measuring.machine import SetupError
 from loadtest.measuring.tables import Row, print_table, write_json
 from loadtest.options import OUT

@@ -14,7 +14,7 @@ from cyclopts.types import PositiveInt
 
 from gateway import Access, Backend, CsvFiles
 from gateway.sdk.tenant import Tenant
-from harness.local_redis import RedisServer
+from loadtest.harness.local_redis import RedisServer
 from loadtest.measuring.costs import costs, percentiles, watched_redis
 from loadtest.measuring.machine import SetupError
 from loadtest.measuring.tables import Row, print_table, write_json

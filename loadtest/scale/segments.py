@@ -18,7 +18,7 @@ from gateway.protocol.segments import DAYS_KEPT, parse_segment
 from gateway.sdk.tenant import Tenant
 from gateway.store import activity
 from gateway.store.audiences.resolver import resolve_segments
-from harness.local_redis import RedisServer
+from loadtest.harness.local_redis import RedisServer
 from loadtest.measuring.machine import SetupError
 from loadtest.measuring.tables import Row, print_table, write_json
 from loadtest.options import OUT

@@ -19,9 +19,9 @@ from cyclopts.types import PositiveFloat, PositiveInt
 
 from gateway import Backend
 from gateway.sdk.tenant import Tenant
-from harness.gateway_process import PATIENCE, SECRET, Gateway
-from harness.local_redis import RedisServer
 from loadtest.generator import wire
+from loadtest.harness.gateway_process import PATIENCE, SECRET, Gateway
+from loadtest.harness.local_redis import RedisServer
 from loadtest.measuring.machine import Cores, SetupError, claim_machine
 from loadtest.measuring.tables import Row, print_table, write_json
 from loadtest.options import OUT

@@ -10,13 +10,13 @@ import uvloop
 from cyclopts.types import PositiveFloat, PositiveInt
 
 from gateway import Backend
-from harness.local_redis import RedisServer
 from loadtest.generator import wire
 from loadtest.generator.crowd import Crowd
 from loadtest.generator.model import Model
 from loadtest.generator.servers import Gateway
 from loadtest.generator.store import load, redis_cpu_seconds
 from loadtest.generator.workloads import Workload
+from loadtest.harness.local_redis import RedisServer
 from loadtest.measuring.machine import Cores, SetupError, claim_machine
 from loadtest.measuring.meter import Meter, resident_bytes
 from loadtest.measuring.tables import Row, print_table, write_json

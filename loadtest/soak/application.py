@@ -11,9 +11,9 @@ from typing import Any
 import psutil
 import psycopg
 
-from harness.follower_process import FollowerProcess
-from harness.postgres_server import PostgresServer
 from loadtest.generator.hooks import Hook, posting_events, serve_hook
+from loadtest.harness.follower_process import FollowerProcess
+from loadtest.harness.postgres_server import PostgresServer
 from loadtest.measuring.machine import Cores
 from loadtest.outbox.scene import set_up, until
 from loadtest.outbox.writers import SCHEMA

@@ -13,13 +13,13 @@ import uvloop
 from anyio.from_thread import start_blocking_portal
 from cyclopts.types import PositiveFloat, PositiveInt
 
-from harness.local_redis.server import wait_until
 from loadtest.generator.bench import Bench, helper_processes
 from loadtest.generator.model import Model
 from loadtest.generator.redis_server import bench_redis
 from loadtest.generator.servers import Gateway
 from loadtest.generator.store import load
 from loadtest.generator.workloads import WORKLOADS
+from loadtest.harness.local_redis.server import wait_until
 from loadtest.measuring.machine import claim_machine
 from loadtest.measuring.meter import resident_bytes
 from loadtest.measuring.tables import Row, print_table, write_json

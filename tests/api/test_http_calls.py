@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 from jsonschema import Draft202012Validator
 
-from harness.gateway_process import run_gateway
+from loadtest.harness.gateway_process import run_gateway
 from tests.support.peer import make_token
 from tests.support.waiting import settles_on
 

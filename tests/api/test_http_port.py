@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from gateway import Backend, Unavailable
 from gateway.redis.embedded import free_port
 from gateway.store.store import TenantScope
-from harness.gateway_process import API_KEY, ROOT, run_gateway
+from loadtest.harness.gateway_process import API_KEY, ROOT, run_gateway
 from tests.support.waiting import PATIENCE, eventually, require_program
 
 

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 
 import pytest
 
-from harness.gateway_process import run_gateway
+from loadtest.harness.gateway_process import run_gateway
 from tests.api.test_http_calls import call, escaped  # noqa: F401
 
 

@@ -11,7 +11,7 @@ import pytest
 from gateway import Backend
 from gateway.cli import app
 from gateway.redis.embedded import free_port
-from harness.gateway_process import COMMAND, ROOT, SECRET, environment, run_gateway
+from loadtest.harness.gateway_process import COMMAND, ROOT, SECRET, environment, run_gateway
 
 
 async def test_access_token_and_publish(shared_redis, acme, node, dial):

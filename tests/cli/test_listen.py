@@ -6,7 +6,7 @@ import pytest
 
 from gateway import Raw
 from gateway.redis.embedded import free_port
-from harness.gateway_process import COMMAND, run_gateway
+from loadtest.harness.gateway_process import COMMAND, run_gateway
 from tests.support.peer import make_token
 from tests.support.programs import running
 

@@ -13,10 +13,10 @@ from standardwebhooks import Webhook
 
 from gateway import Raw, Unavailable
 from gateway.redis.embedded import free_port
-from gateway.sdk.endpoint import Endpoint
 from gateway.sdk.events import Batches
-from gateway.sdk.webhooks import Webhooks
-from harness.gateway_process import COMMAND, run_gateway
+from gateway.webhooks.endpoint import Endpoint
+from gateway.webhooks.sender import Webhooks
+from loadtest.harness.gateway_process import COMMAND, run_gateway
 from tests.support.events import notify
 from tests.support.manual import blocks, write_examples
 from tests.support.programs import running

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from gateway import Client
-from harness.relay import Relay
+from loadtest.harness.relay import Relay
 from tests.support.javascript import NodeClient
 from tests.support.peer import make_token
 from tests.support.waiting import PATIENCE, eventually

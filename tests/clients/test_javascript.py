@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from harness.gateway_process import ROOT
+from loadtest.harness.gateway_process import ROOT
 from tests.support.peer import make_token
 from tests.support.programs import running
 

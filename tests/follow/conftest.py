@@ -7,7 +7,7 @@ import pytest
 
 from gateway.follow.setup import setup_sql
 from gateway.protocol.limits import Limits
-from harness.follower_process import FollowerProcess
+from loadtest.harness.follower_process import FollowerProcess
 from tests.follow.application import QUERIES, SCHEMA, Application
 from tests.support.postgres_server import PostgresServer
 

@@ -4,8 +4,8 @@ import psycopg
 import pytest
 
 from gateway import Backend
-from harness.gateway_process import run_gateway
-from harness.relay import Relay
+from loadtest.harness.gateway_process import run_gateway
+from loadtest.harness.relay import Relay
 from tests.follow.application import QUERIES, leave
 from tests.support.manual import blocks
 from tests.support.rig import messages

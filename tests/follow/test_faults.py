@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.postgres_server import PG_CTL
+from loadtest.harness.postgres_server import PG_CTL
 from loadtest.outbox import faults
 from loadtest.outbox.history import Arrival, History, Publish, Transaction, Write
 from tests.support.waiting import require_program

@@ -9,7 +9,7 @@ from gateway import BadRequest
 from gateway.protocol.changes import parse_changes
 from gateway.protocol.limits import Limits
 from gateway.protocol.messages import parse_message
-from harness.gateway_process import run_gateway
+from loadtest.harness.gateway_process import run_gateway
 
 IDS = ["ada", 42, -7, 2**70, "007", "é" * 128, "é" * 129, "", "a\nb", "\x85", "\0", "\\u0000", 1.5, True, None, [], {}]
 VALUES = [*IDS, *([id] for id in IDS), ["ada", 42], False, 2**63 - 1, 2**63]

@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 from gateway import Backend
-from harness.follower_process import FollowerProcess
-from harness.gateway_process import ROOT, run_gateway
-from harness.postgres_server import PG_CTL
+from loadtest.harness.follower_process import FollowerProcess
+from loadtest.harness.gateway_process import ROOT, run_gateway
+from loadtest.harness.postgres_server import PG_CTL
 from tests.support.manual import blocks, write_examples
 from tests.support.programs import running
 from tests.support.waiting import eventually

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from gateway.redis.embedded import free_port
-from harness.postgres_server import USER
+from loadtest.harness.postgres_server import USER
 from tests.support.waiting import eventually, require_program
 
 

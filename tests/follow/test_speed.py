@@ -3,7 +3,7 @@
 import json
 import sys
 
-from harness.postgres_server import PG_CTL
+from loadtest.harness.postgres_server import PG_CTL
 from tests.support.programs import running
 from tests.support.waiting import require_program
 

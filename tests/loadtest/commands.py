@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from harness.gateway_process import ROOT
+from loadtest.harness.gateway_process import ROOT
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the load test needs Linux, for epoll and taskset")
 

@@ -3,7 +3,7 @@
 import shutil
 import sys
 
-from harness.gateway_process import ROOT
+from loadtest.harness.gateway_process import ROOT
 from tests.loadtest.commands import linux_only, measure
 
 pytestmark = linux_only

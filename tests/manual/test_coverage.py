@@ -2,7 +2,7 @@
 
 import re
 
-from harness.gateway_process import ROOT
+from loadtest.harness.gateway_process import ROOT
 from tests.support.manual import blocks
 
 # For each page, the tests that run its blocks, and the languages of the blocks that each runs.

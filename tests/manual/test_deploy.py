@@ -13,8 +13,8 @@ import yaml
 
 from gateway import Backend
 from gateway.redis.embedded import free_port
-from harness.gateway_process import ROOT, run_gateway
-from harness.local_redis import RedisServer
+from loadtest.harness.gateway_process import ROOT, run_gateway
+from loadtest.harness.local_redis import RedisServer
 from tests.manual.test_examples import run_shell
 from tests.manual.test_how_tos import is_listening
 from tests.support.manual import blocks
@@ -97,7 +97,7 @@ def test_the_deployment_files_set_only_variables_that_exist():
 
 
 async def test_the_local_deployment_serves_and_leaves_no_process():
-    command = [sys.executable, "-m", "harness.local_redis", "sentinel"]
+    command = [sys.executable, "-m", "loadtest.harness.local_redis", "sentinel"]
     with psutil.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as script:
         try:
             async with Backend(script.stdout.readline().strip()) as backend:

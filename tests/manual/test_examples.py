@@ -9,9 +9,9 @@ import sys
 import psycopg
 
 from gateway import Backend
-from harness.gateway_process import API_KEY, ROOT
-from harness.local_redis import RedisServer
-from harness.local_redis.server import Tls
+from loadtest.harness.gateway_process import API_KEY, ROOT
+from loadtest.harness.local_redis import RedisServer
+from loadtest.harness.local_redis.server import Tls
 from tests.support.manual import blocks
 from tests.support.peer import make_token
 from tests.support.postgres_server import PostgresServer

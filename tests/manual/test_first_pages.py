@@ -6,7 +6,7 @@ import runpy
 from playwright.async_api import expect
 
 from gateway.redis.embedded import free_port
-from harness.gateway_process import ROOT
+from loadtest.harness.gateway_process import ROOT
 from tests.manual.test_examples import shell_options
 from tests.manual.test_how_tos import is_listening
 from tests.support.browser import browser_page

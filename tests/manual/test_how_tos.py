@@ -12,7 +12,7 @@ from playwright.async_api import expect
 
 from gateway import Backend
 from gateway.redis.embedded import free_port
-from harness.gateway_process import API_KEY, ROOT
+from loadtest.harness.gateway_process import API_KEY, ROOT
 from tests.support.browser import browser_page
 from tests.support.manual import blocks, write_examples
 from tests.support.peer import make_token

@@ -9,7 +9,7 @@ import venv
 import pytest
 from playwright.async_api import expect
 
-from harness.gateway_process import ROOT
+from loadtest.harness.gateway_process import ROOT
 from tests.support.browser import browser_page
 from tests.support.chat import Window
 from tests.support.demo import Demo

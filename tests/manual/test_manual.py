@@ -8,7 +8,7 @@ import pytest
 
 from gateway.cli import app
 from gateway.store.keys import TENANT_KINDS
-from harness.gateway_process import ROOT
+from loadtest.harness.gateway_process import ROOT
 from tests.support.reference import option_tables
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())

@@ -8,8 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness.gateway_process import ROOT
 from loadtest.__main__ import app as loadtest
+from loadtest.harness.gateway_process import ROOT
 from tests.support.manual import blocks
 from tests.support.programs import running
 

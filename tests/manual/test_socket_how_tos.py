@@ -8,7 +8,7 @@ import jwt
 import pytest
 
 from gateway.redis.embedded import free_port
-from harness.relay import Relay
+from loadtest.harness.relay import Relay
 from tests.manual.test_examples import run_shell
 from tests.support.key_server import NEW_KEY, KeyServer
 from tests.support.manual import blocks, write_examples

@@ -10,7 +10,7 @@ from contextlib import suppress
 from playwright.async_api import expect
 
 from gateway.redis.embedded import free_port
-from harness.gateway_process import ROOT, environment
+from loadtest.harness.gateway_process import ROOT, environment
 from tests.support.browser import browser_page
 from tests.support.manual import blocks
 from tests.support.waiting import eventually, require_program

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from harness.gateway_process import API_KEY, SECRET
+from loadtest.harness.gateway_process import API_KEY, SECRET
 from tests.support.peer import make_token, post
 from tests.support.waiting import eventually
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from gateway import Backend
-from harness.gateway_process import run_gateway
+from loadtest.harness.gateway_process import run_gateway
 from tests.support.waiting import eventually, settles_on
 
 WORKERS = 2

@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager, closing, suppress
 import pytest
 
 from gateway import Backend, Misconfigured, Unavailable
-from harness.gateway_process import run_gateway
-from harness.local_redis import RedisServer, Security, Single
-from harness.relay import Relay
+from loadtest.harness.gateway_process import run_gateway
+from loadtest.harness.local_redis import RedisServer, Security, Single
+from loadtest.harness.relay import Relay
 from tests.support.peer import make_token
 from tests.support.rig import fill, messages, until_gap, until_heard
 from tests.support.topologies import documented_rule

@@ -9,8 +9,8 @@ from websockets import ConnectionClosed
 
 from gateway import Backend, Unavailable
 from gateway.protocol.events import Marker, parse_event
-from harness.local_redis import RedisServer
-from harness.relay import Relay
+from loadtest.harness.local_redis import RedisServer
+from loadtest.harness.relay import Relay
 from tests.support.peer import make_token
 from tests.support.rig import LINK_TIMEOUT, fill, messages, story, until_gap
 from tests.support.waiting import eventually, settles_on

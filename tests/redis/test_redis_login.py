@@ -7,8 +7,8 @@ import pytest
 import trustme
 
 from gateway import Backend, Misconfigured, Unavailable
-from harness.gateway_process import ROOT, run_gateway
-from harness.local_redis import SHAPES, RedisServer, Security, Single, Tls
+from loadtest.harness.gateway_process import ROOT, run_gateway
+from loadtest.harness.local_redis import SHAPES, RedisServer, Security, Single, Tls
 from tests.support.topologies import ODD_PASSWORD, documented_rule, documented_sentinel_rule, restricted, tenant_on
 from tests.support.waiting import eventually
 

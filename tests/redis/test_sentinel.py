@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from gateway import Backend, Stale, Unavailable
-from harness.local_redis import SentinelSet, Single
-from harness.relay import Relay
+from loadtest.harness.local_redis import SentinelSet, Single
+from loadtest.harness.relay import Relay
 from tests.support.rig import fill, messages, until_gap, until_heard
 from tests.support.topologies import restricted, traffic
 from tests.support.waiting import eventually, settles_on

@@ -4,7 +4,7 @@ import sys
 from contextlib import suppress
 
 from gateway import Backend
-from harness.gateway_process import Gateway
+from loadtest.harness.gateway_process import Gateway
 from tests.support.rig import fill, messages
 from tests.support.waiting import eventually
 

@@ -10,7 +10,7 @@ from psycopg.conninfo import make_conninfo
 from gateway import Access, BadRequest, GatewayError, PostgresQueries
 from gateway.redis.embedded import free_port
 from gateway.sdk.acl.postgres import connection_options
-from harness.gateway_process import run_gateway
+from loadtest.harness.gateway_process import run_gateway
 from tests.support.postgres_server import PostgresServer
 from tests.support.waiting import eventually
 

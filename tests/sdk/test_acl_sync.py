@@ -12,7 +12,7 @@ import textwrap
 import pytest
 
 from gateway import Access, Backend, BadRequest, Conflict, CsvFiles, Rows, Stale, TooManyRemovals
-from harness.gateway_process import COMMAND, ROOT, environment, run_gateway
+from loadtest.harness.gateway_process import COMMAND, ROOT, environment, run_gateway
 from tests.support.access_model import AccessModel, assert_matches, interrupt, names
 from tests.support.waiting import PATIENCE, eventually
 

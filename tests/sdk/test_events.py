@@ -13,8 +13,8 @@ import orjson
 import pytest
 
 from gateway import Backend, BadRequest, Misconfigured, Raw
-from gateway.sdk.webhooks import encode_batch
 from gateway.store.events import missed
+from gateway.webhooks.sender import encode_batch
 from tests.support.events import drain, notify, publish_and_die, receive, summary
 from tests.support.topologies import restricted
 from tests.support.waiting import eventually, settles_on

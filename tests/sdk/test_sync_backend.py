@@ -16,7 +16,7 @@ from gateway import Backend, BadRequest, Misconfigured, SyncBackend, SyncTenant,
 from gateway.redis.embedded import free_port
 from gateway.sdk.events import Events
 from gateway.sdk.sync_backend import SyncEvents
-from harness.gateway_process import ROOT
+from loadtest.harness.gateway_process import ROOT
 from tests.support.programs import running
 from tests.support.waiting import PATIENCE, eventually
 

@@ -8,7 +8,7 @@ from websockets import ConnectionClosed
 
 from gateway import Misconfigured
 from gateway.testing import run_deployment
-from harness.gateway_process import environment
+from loadtest.harness.gateway_process import environment
 from tests.support.manual import write_examples
 
 pytestmark = pytest.mark.slow

@@ -8,7 +8,7 @@ from aiohttp import web
 from standardwebhooks import Webhook
 
 from gateway.redis.embedded import free_port
-from harness.gateway_process import Gateway
+from loadtest.harness.gateway_process import Gateway
 from tests.support.peer import make_token, post
 from tests.support.waiting import eventually
 

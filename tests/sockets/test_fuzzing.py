@@ -16,7 +16,7 @@ from gateway.protocol import frames, messages, requests
 from gateway.sockets.auth import Authenticator, TokenKeys
 from gateway.sockets.encodings import sse_event
 from gateway.sockets.settings import TokenSettings
-from harness.gateway_process import SECRET
+from loadtest.harness.gateway_process import SECRET
 from tests.support.peer import make_token
 
 REQUESTS = [

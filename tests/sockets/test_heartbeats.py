@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from harness.gateway_process import Gateway
-from harness.relay import Relay
+from loadtest.harness.gateway_process import Gateway
+from loadtest.harness.relay import Relay
 from tests.support.peer import Peer, make_token
 from tests.support.waiting import settles_on
 

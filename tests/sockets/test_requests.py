@@ -8,7 +8,7 @@ import time
 import httpx
 import pytest
 
-from harness.gateway_process import Gateway
+from loadtest.harness.gateway_process import Gateway
 from tests.support.peer import make_token, post
 from tests.support.waiting import eventually
 

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from harness.gateway_process import Gateway
+from loadtest.harness.gateway_process import Gateway
 from tests.support.events import receive
 from tests.support.peer import http_client, make_token, open_stream, post
 from tests.support.waiting import eventually, settles_on

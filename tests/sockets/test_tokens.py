@@ -12,7 +12,7 @@ from websockets import ConnectionClosed, InvalidStatus
 
 from gateway import Misconfigured
 from gateway.sockets.origins import Origins
-from harness.gateway_process import SECRET, Gateway, run_gateway
+from loadtest.harness.gateway_process import SECRET, Gateway, run_gateway
 from tests.support.key_server import NEW_KEY
 from tests.support.peer import http_client, make_token
 from tests.support.waiting import eventually

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from gateway import Backend, Conflict
-from harness.gateway_process import run_gateway
+from loadtest.harness.gateway_process import run_gateway
 from tests.support.access_model import AccessModel, RawTenant, assert_matches, interrupt, names, random_change
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.gateway_process import run_gateway
+from loadtest.harness.gateway_process import run_gateway
 
 
 @pytest.fixture

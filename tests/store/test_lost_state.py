@@ -4,7 +4,7 @@ import pytest
 
 from gateway import Stale
 from gateway.protocol.errors import Misconfigured
-from harness.gateway_process import run_gateway
+from loadtest.harness.gateway_process import run_gateway
 from tests.support.peer import make_token
 from tests.support.rig import messages, story, until_gap, until_heard, until_witnesses
 from tests.support.waiting import eventually, settles_on

@@ -9,9 +9,9 @@ from contextlib import AsyncExitStack
 import pytest
 
 from gateway import Backend, Stale, Unavailable
-from harness.gateway_process import Gateway, run_gateway
-from harness.local_redis import RedisServer
-from harness.relay import Relay
+from loadtest.harness.gateway_process import Gateway, run_gateway
+from loadtest.harness.local_redis import RedisServer
+from loadtest.harness.relay import Relay
 from tests.support.peer import make_token
 from tests.support.rig import fill, messages, story, until_gap, until_heard, until_witnesses, witnesses
 from tests.support.waiting import eventually

@@ -11,7 +11,7 @@ import time
 import pytest
 
 from gateway import Backend
-from harness.gateway_process import ROOT
+from loadtest.harness.gateway_process import ROOT
 from tests.loadtest.commands import linux_only, measure
 from tests.support.peer import make_token
 from tests.support.rig import messages, story

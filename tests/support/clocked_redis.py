@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.local_redis import RedisServer
+from loadtest.harness.local_redis import RedisServer
 
 
 class ClockedRedis(RedisServer):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from harness.gateway_process import COMMAND, ROOT, environment
+from loadtest.harness.gateway_process import COMMAND, ROOT, environment
 from tests.support.waiting import PATIENCE, eventually
 
 

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 
 from gateway import BadRequest, Forbidden, Frame, RateLimited, Unavailable
-from harness.gateway_process import ROOT
+from loadtest.harness.gateway_process import ROOT
 from tests.support.waiting import require_program
 
 _ERRORS = {error.code: error for error in (BadRequest, Forbidden, RateLimited, Unavailable)} | {"closed": Unavailable}

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from harness.gateway_process import ROOT
+from loadtest.harness.gateway_process import ROOT
 
 
 class Block(NamedTuple):

@@ -5,7 +5,7 @@ import zlib
 import pytest
 
 from gateway.redis.embedded import find_valkey
-from harness.local_redis import SHAPES, RedisServer
+from loadtest.harness.local_redis import SHAPES, RedisServer
 
 QUICK_FOLDERS = {"api", "protocol", "routing", "sdk", "sockets", "store"}
 SLOW_FIXTURES = {"own_redis", "start_node", "shared_rig", "node_project"}

@@ -10,7 +10,7 @@ import jwt
 from websockets import ConnectionClosed
 from websockets.asyncio.client import connect
 
-from harness.gateway_process import SECRET
+from loadtest.harness.gateway_process import SECRET
 from tests.support.waiting import PATIENCE
 
 

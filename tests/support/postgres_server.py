@@ -1,6 +1,6 @@
 """PostgreSQL for tests, which are skipped where it is not installed."""
 
-from harness import postgres_server
+from loadtest.harness import postgres_server
 from tests.support.waiting import require_program
 
 

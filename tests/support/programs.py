@@ -6,7 +6,7 @@ import os
 import signal
 from contextlib import asynccontextmanager, suppress
 
-from harness.gateway_process import ROOT, environment
+from loadtest.harness.gateway_process import ROOT, environment
 from tests.support.waiting import PATIENCE
 
 

@@ -9,9 +9,9 @@ import msgspec
 
 from gateway import Unavailable
 from gateway.store.script import Script
-from harness.gateway_process import Gateway
-from harness.local_redis import RedisServer
-from harness.relay import Relay
+from loadtest.harness.gateway_process import Gateway
+from loadtest.harness.local_redis import RedisServer
+from loadtest.harness.relay import Relay
 from tests.support.waiting import PATIENCE, eventually
 
 LINK_TIMEOUT = 1

@@ -7,8 +7,8 @@ import uuid
 from contextlib import asynccontextmanager, suppress
 
 from gateway import Unavailable
-from harness.gateway_process import ROOT
-from harness.local_redis import SHAPES, Security
+from loadtest.harness.gateway_process import ROOT
+from loadtest.harness.local_redis import SHAPES, Security
 from tests.support.waiting import eventually
 
 ODD_PASSWORD = "p#ss@w/rd%41 ,:?&é"

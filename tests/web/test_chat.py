@@ -5,7 +5,7 @@ import pytest
 from playwright.async_api import expect
 
 from gateway import Backend
-from harness.gateway_process import run_gateway
+from loadtest.harness.gateway_process import run_gateway
 from tests.support.browser import MARKUP, hung, overflows_a_phone, press_tab_until
 from tests.support.chat import Window
 

@@ -8,8 +8,8 @@ import pytest
 from playwright.async_api import expect
 
 from gateway import Backend
-from harness.gateway_process import API_KEY
-from harness.relay import Relay
+from loadtest.harness.gateway_process import API_KEY
+from loadtest.harness.relay import Relay
 from tests.support.browser import MARKUP, hung, overflows_a_phone, press_tab_until
 from tests.support.peer import make_token, open_stream
 from tests.support.waiting import eventually

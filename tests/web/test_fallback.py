@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from gateway.redis.embedded import free_port
-from harness.relay import Relay
+from loadtest.harness.relay import Relay
 from tests.support.peer import make_token
 from tests.support.waiting import eventually, require_program
 

@@ -9,8 +9,8 @@ import redis
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from gateway.redis.embedded import free_port
-from harness.local_redis.deployment import PEER, Deployment
-from harness.local_redis.server import HOST, RedisServer, wait_until
+from loadtest.harness.local_redis.deployment import PEER, Deployment
+from loadtest.harness.local_redis.server import HOST, RedisServer, wait_until
 
 _PRIMARIES = 3
 

@@ -13,8 +13,8 @@ import structlog
 from gateway.protocol import json
 from gateway.protocol.backend_events import Event
 from gateway.protocol.errors import BadRequest, Unavailable
-from gateway.sdk.endpoint import Endpoint
 from gateway.sdk.events import Batches, EventBatch
+from gateway.webhooks.endpoint import Endpoint
 
 _log = structlog.get_logger()
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import cyclopts
 
-from harness.local_redis import SHAPES
+from loadtest.harness.local_redis import SHAPES
 
 _DETECTION_SECONDS = 2
 

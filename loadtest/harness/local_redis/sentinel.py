@@ -2,8 +2,8 @@
 
 import redis
 
-from harness.local_redis.deployment import PEER, Single
-from harness.local_redis.server import HOST, RedisServer, wait_until
+from loadtest.harness.local_redis.deployment import PEER, Single
+from loadtest.harness.local_redis.server import HOST, RedisServer, wait_until
 
 SERVICE = "gateway"
 _SENTINELS = 3

@@ -1,9 +1,9 @@
 """Real Redis deployments on loopback, which the tests, the chaos run and `scripts/local-redis` start and break."""
 
-from harness.local_redis.cluster import Cluster
-from harness.local_redis.deployment import Deployment, Security, Single
-from harness.local_redis.sentinel import SentinelSet
-from harness.local_redis.server import RedisServer, Tls
+from loadtest.harness.local_redis.cluster import Cluster
+from loadtest.harness.local_redis.deployment import Deployment, Security, Single
+from loadtest.harness.local_redis.sentinel import SentinelSet
+from loadtest.harness.local_redis.server import RedisServer, Tls
 
 __all__ = ["SHAPES", "Cluster", "Deployment", "RedisServer", "Security", "SentinelSet", "Single", "Tls"]
 

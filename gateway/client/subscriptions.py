@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate
 
+from gateway.client.connection import Connection
+from gateway.client.view import Fields, Frame
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.ids import Id, parse_ids
-from gateway.sdk.client.connection import Connection
-from gateway.sdk.client.view import Fields, Frame
 
 Name = tuple[str, str]
 """The field of a filter, `teams` or `prefixes`, and one of its items."""

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidStatus, InvalidURI
 
+from gateway.client.tokens import ClientEnded, Tokens, other_user
+from gateway.client.view import Fields, Frame
 from gateway.protocol import json
 from gateway.protocol.errors import BadRequest, Forbidden, GatewayError, RateLimited, Unavailable
 from gateway.protocol.frames import Close
 from gateway.protocol.limits import KIB
-from gateway.sdk.client.tokens import ClientEnded, Tokens, other_user
-from gateway.sdk.client.view import Fields, Frame
 
 _ERRORS = {error.code: error for error in (BadRequest, Forbidden, RateLimited, Unavailable)}
 _STEADY_SECONDS = 10

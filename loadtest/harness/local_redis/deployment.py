@@ -8,7 +8,7 @@ from hashlib import sha256
 from typing import Any, Self
 from urllib.parse import quote, urlencode
 
-from harness.local_redis.server import HOST, RedisServer, Tls, wait_until
+from loadtest.harness.local_redis.server import HOST, RedisServer, Tls, wait_until
 
 PEER = "peer"
 """The user and password with which replicas and Sentinels log in, so that they can be shut out alone."""

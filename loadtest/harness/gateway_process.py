@@ -19,7 +19,7 @@ import httpx
 T = TypeVar("T")
 
 PATIENCE = 30
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SECRET = "a secret that only the tests know, and long enough"
 API_KEY = "a key that only the tests know, and long enough"
 COMMAND = [sys.executable, "-m", "gateway"]

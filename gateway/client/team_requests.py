@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from gateway.client.connection import Connection
+from gateway.client.view import Fields, Frame
 from gateway.protocol.errors import Forbidden, GatewayError
-from gateway.sdk.client.connection import Connection
-from gateway.sdk.client.view import Fields, Frame
 
 
 @dataclass(slots=True)

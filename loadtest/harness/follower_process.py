@@ -9,7 +9,7 @@ from typing import Self
 import httpx
 
 from gateway.redis.embedded import free_port
-from harness.gateway_process import COMMAND, PATIENCE, ROOT, environment
+from loadtest.harness.gateway_process import COMMAND, PATIENCE, ROOT, environment
 
 
 class FollowerProcess:

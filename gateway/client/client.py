@@ -9,15 +9,15 @@ from typing import Any, Self
 
 import msgspec
 
+from gateway.client.connection import Connection, ConnectionListener, LinkOptions
+from gateway.client.subscriptions import Matcher, Subscriptions, matcher, names_of
+from gateway.client.team_requests import TeamRequest, TeamRequests
+from gateway.client.tokens import Tokens, TokenSource
+from gateway.client.view import Fields, Frame, TeamRights, UnreadFrames
 from gateway.protocol import json
 from gateway.protocol.errors import BadRequest, GatewayError, Unavailable
 from gateway.protocol.ids import Id, parse_id, parse_ids
 from gateway.protocol.limits import MIB
-from gateway.sdk.client.connection import Connection, ConnectionListener, LinkOptions
-from gateway.sdk.client.subscriptions import Matcher, Subscriptions, matcher, names_of
-from gateway.sdk.client.team_requests import TeamRequest, TeamRequests
-from gateway.sdk.client.tokens import Tokens, TokenSource
-from gateway.sdk.client.view import Fields, Frame, TeamRights, UnreadFrames
 
 _ONE_VALUE = msgspec.json.Decoder(msgspec.Raw)
 _UNREAD_CHARACTERS = 4 * MIB

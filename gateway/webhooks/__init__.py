@@ -1,0 +1,1 @@
+"""Signed calls to the application's backend, and the process that sends it events."""
