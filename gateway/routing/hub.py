@@ -19,18 +19,18 @@ from gateway.protocol.frames import Close
 from gateway.protocol.limits import Limits
 from gateway.protocol.subscriptions import Filter
 from gateway.redis.replies import LinkLost, NeedsReview, NotNow
-from gateway.routing.delivery import Restarted
-from gateway.routing.inbox import Backlog, Inbox
-from gateway.routing.lease import Lease
-from gateway.routing.lobby import Lobby
-from gateway.routing.pipeline import Pipeline, TenantContext
+from gateway.routing.order.delivery import Restarted
+from gateway.routing.order.inbox import Backlog, Inbox
+from gateway.routing.order.lobby import Lobby
+from gateway.routing.order.pipeline import Pipeline, TenantContext
+from gateway.routing.presence.trackers import Trackers
+from gateway.routing.recovery.lease import Lease
+from gateway.routing.recovery.shards import Shard, Shards
+from gateway.routing.recovery.witness import Witness
 from gateway.routing.settings import RoutingSettings
-from gateway.routing.shards import Shard, Shards
 from gateway.routing.sockets import Fanout, Socket
 from gateway.routing.tasks import contain
-from gateway.routing.trackers import Trackers
 from gateway.routing.warnings import warn
-from gateway.routing.witness import Witness
 from gateway.store.presence.attachment import Attachment, AttachResult, clear_node, node_of
 from gateway.store.recovery.review import AwaitingWitnesses
 from gateway.store.recovery.states import Seen

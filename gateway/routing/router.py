@@ -10,16 +10,16 @@ from anyio.abc import TaskGroup
 from gateway.protocol.errors import Unavailable
 from gateway.protocol.limits import Limits
 from gateway.routing import metrics
-from gateway.routing.delivery import Restarted
 from gateway.routing.hub import Hub, HubContext
-from gateway.routing.inbox import Backlog
-from gateway.routing.lease import Lease
-from gateway.routing.pipeline import Pipeline
+from gateway.routing.order.delivery import Restarted
+from gateway.routing.order.inbox import Backlog
+from gateway.routing.order.pipeline import Pipeline
+from gateway.routing.recovery.lease import Lease
+from gateway.routing.recovery.shards import Shard, Shards
+from gateway.routing.recovery.witness import Witness
 from gateway.routing.settings import RoutingSettings
-from gateway.routing.shards import Shard, Shards
 from gateway.routing.sockets import Fanout
 from gateway.routing.tasks import contain
-from gateway.routing.witness import Witness
 from gateway.store.activity import carry_over
 from gateway.store.presence import leases
 from gateway.store.presence.attachment import node_of

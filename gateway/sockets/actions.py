@@ -4,8 +4,8 @@ from gateway.protocol import frames, requests
 from gateway.protocol.errors import GatewayError, Stale, Unavailable
 from gateway.protocol.ids import parse_id, parse_ids
 from gateway.protocol.subscriptions import parse_filter
-from gateway.routing import subscriptions
 from gateway.routing.hub import Hub
+from gateway.routing.order import subscriptions
 from gateway.routing.sockets import Socket
 from gateway.routing.warnings import warn
 from gateway.sockets.approval import NotApproved

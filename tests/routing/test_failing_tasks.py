@@ -10,7 +10,9 @@ from tests.support.waiting import eventually
 
 FAIL_ONCE_EACH = """
 from gateway.cli import main
-from gateway.routing import lease, shards, witness
+from gateway.routing.recovery import lease
+from gateway.routing.recovery import shards
+from gateway.routing.recovery import witness
 from gateway.store.presence import attachment
 
 def fail_once(owner, name):

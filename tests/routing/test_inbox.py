@@ -9,7 +9,7 @@ import pytest
 
 from gateway.protocol.errors import Unavailable
 from gateway.protocol.limits import KIB, MIB
-from gateway.routing.inbox import Backlog, Inbox
+from gateway.routing.order.inbox import Backlog, Inbox
 
 
 @pytest.mark.parametrize("seed", range(3))

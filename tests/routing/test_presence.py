@@ -12,7 +12,8 @@ from tests.support.waiting import eventually, settles_on
 FAILS_ONCE = """
 import structlog
 from gateway.cli import main
-from gateway.routing import tasks, watches
+from gateway.routing import tasks
+from gateway.routing.presence import watches
 
 async def fail(*_):
     watches._read = read

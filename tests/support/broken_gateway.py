@@ -17,9 +17,9 @@ from gateway.cli import main
 from gateway.protocol import frames
 from gateway.protocol.errors import Forbidden
 from gateway.protocol.subscriptions import UNFILTERED
-from gateway.routing import replay
-from gateway.routing.access import AccessUpdates
-from gateway.routing.replay import Replay
+from gateway.routing.catchup import replay
+from gateway.routing.catchup.replay import Replay
+from gateway.routing.order.access import AccessUpdates
 from gateway.sockets.encodings import CACHES, EncodingCache
 from gateway.sockets.publisher import Publisher
 from gateway.sockets.session import Session

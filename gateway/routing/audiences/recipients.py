@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Generator, Sequence, Set
 from dataclasses import dataclass
 
 from gateway.protocol.messages import Message
-from gateway.routing.roster import Roster
-from gateway.routing.segments import SegmentCache
+from gateway.routing.audiences.roster import Roster
+from gateway.routing.audiences.segments import SegmentCache
 from gateway.routing.sockets import Socket
 from gateway.store.audiences.resolver import EVERYONE
 

@@ -16,20 +16,20 @@ from gateway.protocol.limits import KIB, Limits
 from gateway.protocol.messages import Message
 from gateway.protocol.subscriptions import Filter
 from gateway.routing import metrics
-from gateway.routing.access import AccessUpdates
-from gateway.routing.admissions import Admissions
-from gateway.routing.audiences import Audiences
-from gateway.routing.batch import Batch
-from gateway.routing.delivery import Delivery, Restarted
-from gateway.routing.inbox import Inbox
-from gateway.routing.lobby import Lobby
-from gateway.routing.lookups import Lookup, Lookups
-from gateway.routing.pacer import Pacer
-from gateway.routing.replay import Replay
-from gateway.routing.roster import Roster
+from gateway.routing.audiences.cache import Audiences
+from gateway.routing.audiences.pacer import Pacer
+from gateway.routing.audiences.roster import Roster
+from gateway.routing.catchup.replay import Replay
+from gateway.routing.order.access import AccessUpdates
+from gateway.routing.order.admissions import Admissions
+from gateway.routing.order.batch import Batch
+from gateway.routing.order.delivery import Delivery, Restarted
+from gateway.routing.order.inbox import Inbox
+from gateway.routing.order.lobby import Lobby
+from gateway.routing.order.lookups import Lookup, Lookups
+from gateway.routing.presence.trackers import Trackers
 from gateway.routing.settings import RoutingSettings
 from gateway.routing.sockets import Fanout, Socket
-from gateway.routing.trackers import Trackers
 from gateway.store.presence.attachment import ATTACH_MARKER, Attachment
 from gateway.store.subscriber import EventPayload
 

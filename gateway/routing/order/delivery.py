@@ -7,14 +7,14 @@ from gateway.protocol.errors import Unavailable
 from gateway.protocol.frames import Close
 from gateway.protocol.messages import Message
 from gateway.routing import metrics
-from gateway.routing.access import AccessUpdates
-from gateway.routing.audiences import Audiences
-from gateway.routing.batch import Batch, Checkpoint, TypingNotice
-from gateway.routing.gaps import gap
-from gateway.routing.recipients import RecipientRule
-from gateway.routing.roster import Roster
+from gateway.routing.audiences.cache import Audiences
+from gateway.routing.audiences.recipients import RecipientRule
+from gateway.routing.audiences.roster import Roster
+from gateway.routing.catchup.gaps import gap
+from gateway.routing.order.access import AccessUpdates
+from gateway.routing.order.batch import Batch, Checkpoint, TypingNotice
+from gateway.routing.presence.trackers import Trackers
 from gateway.routing.sockets import MOST_CHOICES, Fanout
-from gateway.routing.trackers import Trackers
 from gateway.store.presence.attachment import Attachment
 
 _MESSAGES_PER_STEP = 32

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 
 from gateway.routing import metrics
-from gateway.routing.roster import Listener, Roster, changed
-from gateway.routing.segments import SegmentCache
+from gateway.routing.audiences.roster import Listener, Roster, changed
+from gateway.routing.audiences.segments import SegmentCache
 from gateway.routing.sockets import Audience
 from gateway.store.audiences.resolver import decode_indexes, resolve_some
 from gateway.store.script import Scope

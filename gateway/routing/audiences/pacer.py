@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import anyio.lowlevel
 
-from gateway.routing.audiences import Audiences
-from gateway.routing.roster import Listener
+from gateway.routing.audiences.cache import Audiences
+from gateway.routing.audiences.roster import Listener
 
 _LONGEST_TURN = 0.01
 

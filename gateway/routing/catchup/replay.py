@@ -14,11 +14,11 @@ from gateway.protocol.cursors import Cursor
 from gateway.protocol.events import Delta, Logged
 from gateway.protocol.messages import Message
 from gateway.routing import metrics
-from gateway.routing.gaps import gap, team_gap
-from gateway.routing.pacer import Pacer
-from gateway.routing.recipients import RecipientRule
-from gateway.routing.roster import HeardSince, Listener, Roster, frozen
-from gateway.routing.segments import SegmentCache
+from gateway.routing.audiences.pacer import Pacer
+from gateway.routing.audiences.recipients import RecipientRule
+from gateway.routing.audiences.roster import HeardSince, Listener, Roster, frozen
+from gateway.routing.audiences.segments import SegmentCache
+from gateway.routing.catchup.gaps import gap, team_gap
 from gateway.routing.sockets import Socket
 from gateway.store.messages.log import read_deltas, read_page
 from gateway.store.presence.attachment import Attachment

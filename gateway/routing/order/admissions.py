@@ -6,15 +6,15 @@ from gateway.protocol.cursors import Cursor
 from gateway.protocol.frames import Close
 from gateway.protocol.limits import MAX_TEAMS_PER_SOCKET
 from gateway.protocol.subscriptions import UNFILTERED
-from gateway.routing.access import AccessUpdates
-from gateway.routing.audiences import Audiences
-from gateway.routing.gaps import gap
-from gateway.routing.lobby import Arrival, Lobby
-from gateway.routing.lookups import Lookup
-from gateway.routing.replay import Replay
-from gateway.routing.roster import HeardSince, Listener, Roster
+from gateway.routing.audiences.cache import Audiences
+from gateway.routing.audiences.roster import HeardSince, Listener, Roster
+from gateway.routing.catchup.gaps import gap
+from gateway.routing.catchup.replay import Replay
+from gateway.routing.order.access import AccessUpdates
+from gateway.routing.order.lobby import Arrival, Lobby
+from gateway.routing.order.lookups import Lookup
+from gateway.routing.presence.trackers import Trackers
 from gateway.routing.sockets import Socket
-from gateway.routing.trackers import Trackers
 from gateway.store.recovery.states import Seen
 
 

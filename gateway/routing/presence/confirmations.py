@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gateway.protocol.errors import Unavailable
-from gateway.routing.recipients import Parts
+from gateway.routing.audiences.recipients import Parts
+from gateway.routing.presence.tracking import PacedTask, PipelineView, Spawn
 from gateway.routing.sockets import Fanout, Socket
-from gateway.routing.tracking import PacedTask, PipelineView, Spawn
 from gateway.routing.turns import run_in_turns
 from gateway.store.events import missed
 from gateway.store.script import Scope

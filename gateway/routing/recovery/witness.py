@@ -21,7 +21,7 @@ from gateway.protocol.errors import Misconfigured, Unavailable
 from gateway.redis.link import Link
 from gateway.redis.replies import NotNow
 from gateway.routing import metrics
-from gateway.routing.shards import Shard
+from gateway.routing.recovery.shards import Shard
 from gateway.routing.warnings import warn
 from gateway.store.recovery.review import Review
 from gateway.store.recovery.states import NOTICES, Seen, WitnessLeft

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gateway.protocol.frames import GapReason
 from gateway.protocol.subscriptions import Filter
-from gateway.routing.roster import Listener
+from gateway.routing.audiences.roster import Listener
 from gateway.routing.sockets import Socket
 
 

@@ -9,9 +9,7 @@ from dataclasses import dataclass, field
 from gateway.protocol import frames
 from gateway.protocol.errors import BadRequest, Forbidden
 from gateway.protocol.events import AccessChanged
-from gateway.routing.settings import RoutingSettings
-from gateway.routing.sockets import Fanout, Socket
-from gateway.routing.tracking import (
+from gateway.routing.presence.tracking import (
     PacedTask,
     PipelineView,
     Spawn,
@@ -19,6 +17,8 @@ from gateway.routing.tracking import (
     require_live,
     restarting_on_failure,
 )
+from gateway.routing.settings import RoutingSettings
+from gateway.routing.sockets import Fanout, Socket
 from gateway.routing.turns import run_in_turns
 from gateway.store import watches as stored
 from gateway.store.audiences import resolver

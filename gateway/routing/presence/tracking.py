@@ -9,9 +9,7 @@ import anyio
 
 from gateway.protocol.errors import Forbidden, Stale, Unavailable
 from gateway.protocol.subscriptions import Filter
-from gateway.routing.inbox import Inbox
-from gateway.routing.lookups import Lookup
-from gateway.routing.roster import Roster
+from gateway.routing.audiences.roster import Roster, Teams
 from gateway.routing.sockets import Socket
 from gateway.routing.tasks import contain
 from gateway.store.presence.attachment import Attachment
@@ -19,15 +17,29 @@ from gateway.store.presence.attachment import Attachment
 Spawn = Callable[[Callable[[], Awaitable[object]]], object]
 
 
+class Failing(Protocol):
+    failure: Unavailable | None
+
+    def check(self) -> None: ...
+
+    def fail(self, error: Unavailable) -> None: ...
+
+
+class Answer(Protocol):
+    teams: Teams
+
+
 class PipelineView(Protocol):
     attachment: Attachment
-    inbox: Inbox
     roster: Roster
     stale: bool
 
+    @property
+    def inbox(self) -> Failing: ...
+
     async def barrier(self) -> None: ...
 
-    async def look_up(self, socket: Socket, wanted: Filter, on_answer: Callable[[Lookup], None]) -> None: ...
+    async def look_up(self, socket: Socket, wanted: Filter, on_answer: Callable[[Answer], None]) -> None: ...
 
 
 def require_live(pipeline: PipelineView | None, socket: Socket) -> PipelineView:
@@ -41,7 +53,7 @@ def require_live(pipeline: PipelineView | None, socket: Socket) -> PipelineView:
 async def require_access(pipeline: PipelineView, socket: Socket, team: str, on_allowed: Callable[[], None]) -> None:
     """Calls `on_allowed` at a place in the order where the user reads the team, so no later loss can be overlooked."""
 
-    def check(lookup: Lookup) -> None:
+    def check(lookup: Answer) -> None:
         if team not in lookup.teams:
             raise Forbidden("You may not read that team.")
         on_allowed()

@@ -11,9 +11,7 @@ import msgspec
 from gateway.protocol import frames
 from gateway.protocol.errors import BadRequest, Forbidden
 from gateway.protocol.events import HereChanged
-from gateway.routing.settings import RoutingSettings
-from gateway.routing.sockets import Fanout, Socket
-from gateway.routing.tracking import (
+from gateway.routing.presence.tracking import (
     PacedTask,
     PipelineView,
     Spawn,
@@ -21,6 +19,8 @@ from gateway.routing.tracking import (
     require_live,
     restarting_on_failure,
 )
+from gateway.routing.settings import RoutingSettings
+from gateway.routing.sockets import Fanout, Socket
 from gateway.routing.turns import run_in_turns
 from gateway.store import here as stored
 

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator
 from gateway.protocol import frames
 from gateway.protocol.events import AccessChanged, Delta
 from gateway.protocol.subscriptions import Filter
-from gateway.routing.audiences import Audiences
-from gateway.routing.lookups import Lookup, Lookups
-from gateway.routing.roster import Listener, Roster, changed
+from gateway.routing.audiences.cache import Audiences
+from gateway.routing.audiences.roster import Listener, Roster, changed
+from gateway.routing.order.lookups import Lookup, Lookups
 from gateway.routing.sockets import Fanout, Socket
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from gateway.protocol.events import Delta
 from gateway.protocol.limits import MAX_TEAMS_PER_SOCKET
 from gateway.protocol.subscriptions import Filter
-from gateway.routing.lobby import Lobby
-from gateway.routing.roster import Roster, Teams, changed, frozen
+from gateway.routing.audiences.roster import Roster, Teams, changed, frozen
+from gateway.routing.order.lobby import Lobby
 from gateway.routing.sockets import Socket
 from gateway.store.presence.admissions import Query, Run, TeamsAnswer, TeamsAnswers, admit
 from gateway.store.presence.attachment import Attachment

@@ -4,9 +4,9 @@ from gateway.protocol import frames
 from gateway.protocol.errors import BadRequest, Stale, Unavailable
 from gateway.protocol.limits import MAX_TEAMS_PER_SOCKET
 from gateway.protocol.subscriptions import UNFILTERED, Filter
-from gateway.routing.lookups import Lookup
-from gateway.routing.pipeline import Pipeline
-from gateway.routing.roster import Listener, changed
+from gateway.routing.audiences.roster import Listener, changed
+from gateway.routing.order.lookups import Lookup
+from gateway.routing.order.pipeline import Pipeline
 from gateway.routing.sockets import Socket
 
 

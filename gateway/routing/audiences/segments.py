@@ -10,8 +10,8 @@ from itertools import islice
 from gateway.protocol.events import SegmentChanged
 from gateway.protocol.limits import KIB
 from gateway.protocol.segments import Bucket, Flag, Narrowing, Segment
-from gateway.routing.bloom import SeenBefore
-from gateway.routing.roster import Listener, Roster
+from gateway.routing.audiences.bloom import SeenBefore
+from gateway.routing.audiences.roster import Listener, Roster
 from gateway.routing.sockets import Audience, Socket
 from gateway.store.audiences.resolver import EVERYONE, resolve_segments
 from gateway.store.script import Scope

@@ -6,14 +6,13 @@ from functools import partial
 from gateway.protocol import events
 from gateway.protocol.errors import Unavailable
 from gateway.protocol.subscriptions import Filter
-from gateway.routing.confirmations import Confirmations
-from gateway.routing.here import Here
-from gateway.routing.lookups import Lookup
+from gateway.routing.presence.confirmations import Confirmations
+from gateway.routing.presence.here import Here
+from gateway.routing.presence.socket_queries import answer_query
+from gateway.routing.presence.tracking import Answer, PipelineView, Spawn, restarting_on_failure
+from gateway.routing.presence.watches import Watches
 from gateway.routing.settings import RoutingSettings
-from gateway.routing.socket_queries import answer_query
 from gateway.routing.sockets import Fanout, Socket
-from gateway.routing.tracking import PipelineView, Spawn, restarting_on_failure
-from gateway.routing.watches import Watches
 from gateway.store.script import Scope
 
 
@@ -79,7 +78,7 @@ class Trackers:
                 yield
 
     async def _restore(self, pipeline: PipelineView, socket: Socket, teams: frozenset[str]) -> None:
-        def keep_readable(lookup: Lookup) -> None:
+        def keep_readable(lookup: Answer) -> None:
             for tracker in (self.watches, self.here):
                 tracker.end(socket, teams.difference(lookup.teams))
             self.watches.restore(socket)

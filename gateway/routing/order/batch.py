@@ -10,7 +10,7 @@ from gateway.protocol.limits import Limits
 from gateway.protocol.messages import Message, parse_raw
 from gateway.protocol.segments import Narrowing
 from gateway.routing import metrics
-from gateway.routing.inbox import Inbox
+from gateway.routing.order.inbox import Inbox
 from gateway.routing.warnings import warn
 from gateway.store.presence.attachment import Attachment
 from gateway.store.subscriber import EventPayload

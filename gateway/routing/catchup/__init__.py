@@ -1,0 +1,1 @@
+"""Giving a socket what it missed, or saying that this is not possible."""

@@ -1,0 +1,1 @@
+"""Who is online, who is here, and who has received a message."""
