@@ -28,6 +28,11 @@ class RateLimited(GatewayError):
 
     code = "rate_limited"
 
+    def __init__(self, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        """Seconds until the limit allows one more."""
+
 
 class Stale(GatewayError):
     """Redis lost a removal of access, so the tenant's teams are closed until a sync or `trust`."""

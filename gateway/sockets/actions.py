@@ -1,7 +1,7 @@
 """The requests that change what a socket hears, and the answer to any request that fails."""
 
 from gateway.protocol import frames, requests
-from gateway.protocol.errors import GatewayError, Stale, Unavailable
+from gateway.protocol.errors import GatewayError, RateLimited, Stale, Unavailable
 from gateway.protocol.ids import parse_id, parse_ids
 from gateway.protocol.subscriptions import parse_filter
 from gateway.routing.hub import Hub
@@ -46,6 +46,8 @@ def refusal(ref: frames.Ref, error: GatewayError) -> bytes:
     """The `error` frame. The cause of an outage names Redis's address, so only the log gets that."""
     if isinstance(error, OtherUser):
         return frames.error(ref, error.code, str(error), reason="other_user")
+    if isinstance(error, RateLimited):
+        return frames.error(ref, error.code, str(error), retry_after=error.retry_after)
     if isinstance(error, NotApproved) or not isinstance(error, Unavailable | Stale):
         return frames.error(ref, error.code, str(error))
     warn("A client's request could not be served", cause=str(error))

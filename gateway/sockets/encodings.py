@@ -74,6 +74,14 @@ def sse_event(payload: bytes) -> bytes:
     return b"data: %b\n\n" % line
 
 
+def http_chunk(data: bytes) -> bytes:
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
+def sse_chunk(payload: bytes) -> bytes:
+    return http_chunk(sse_event(payload))
+
+
 class EncodingCache(dict[bytes, bytes]):
     """Recent payloads with their encoded form, for a replay, which hands the same payloads to socket after socket."""
 
@@ -96,5 +104,5 @@ class EncodingCache(dict[bytes, bytes]):
 
 
 CACHES: dict[Encoder, EncodingCache] = {
-    encode: EncodingCache(encode) for encode in (text_frame, compressed_frame, sse_event)
+    encode: EncodingCache(encode) for encode in (text_frame, compressed_frame, sse_event, sse_chunk)
 }

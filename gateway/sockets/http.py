@@ -102,6 +102,10 @@ class HttpConnection(asyncio.Protocol):
     def is_open(self) -> bool:
         return not self._closing and not self.transport.is_closing()
 
+    @property
+    def is_http_1_1(self) -> bool:
+        return self._parser.get_http_version() == "1.1"
+
     def respond(self, response: Response, *, keep_alive: bool = False) -> None:
         if not self.is_open:
             return
@@ -109,7 +113,7 @@ class HttpConnection(asyncio.Protocol):
         all_read = request.is_complete and not self._sent_more and not self._after_head
         # A client that has not taken the last answer gets no further ones to pile up.
         keep_alive = keep_alive and all_read and not self._registry.draining and not transport.get_write_buffer_size()
-        keep_alive = keep_alive and self._parser.get_http_version() == "1.1"
+        keep_alive = keep_alive and self.is_http_1_1
         keep_alive = keep_alive and b"close" not in request.headers.get(b"connection", b"").lower()
         headers = {**_COMMON_HEADERS, "Content-Length": str(len(response.body)), **response.headers}
         if not keep_alive:

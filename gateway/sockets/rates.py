@@ -1,5 +1,6 @@
 """Limits on how often a user may do something on this process."""
 
+import math
 import time
 
 from gateway.protocol.errors import RateLimited
@@ -23,8 +24,8 @@ class RateLimiter:
         """Counts one action, or raises `RateLimited`."""
         user, now = hash((identity.tenant, identity.user)), time.monotonic()
         full_at = max(self._full_at.get(user, now), now) + self._cost
-        if full_at - now > self._seconds + _ROUNDING:
-            raise RateLimited(self._refusal)
+        if (wait := full_at - now - self._seconds) > _ROUNDING:
+            raise RateLimited(self._refusal, math.ceil(wait * 1000) / 1000)
         self._full_at[user] = full_at
 
     def forget_idle_users(self, now: float) -> None:

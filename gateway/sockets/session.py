@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, Protocol, Self
 import anyio.lowlevel
 
 from gateway.protocol import frames, requests
-from gateway.protocol.errors import BadRequest, Forbidden, GatewayError, RateLimited, Unavailable
+from gateway.protocol.errors import BadRequest, Forbidden, GatewayError, RateLimited, Stale, Unavailable
 from gateway.protocol.frames import Close
 from gateway.protocol.limits import CLOCK_LEEWAY
 from gateway.protocol.tokens import Identity
@@ -65,7 +65,7 @@ class Confirmation(NamedTuple):
 class Session:
     __slots__ = (
         *("connection", "encode", "frames", "outbox", "services", "state"),
-        *("confirmations", "hub", "identity", "queue", "revoked_until", "slot", "tab", "told_position"),
+        *("confirmations", "hub", "identity", "queue", "refused", "revoked_until", "slot", "tab", "told_position"),
         *("due", "heard_at", "next_ping", "opened_at", "received", "window_began"),
     )
 
@@ -85,6 +85,8 @@ class Session:
         self.encode = encode
         self.state = State.ANONYMOUS
         self.queue: RequestQueue | None = None
+        self.refused: tuple[frames.Ref, Callable[[], GatewayError]] | None = None
+        """The latest durable send that was refused for the time being."""
         self.confirmations: list[Confirmation] | None = None
         self.told_position: object = None
         self.heard_at = time.monotonic()
@@ -165,6 +167,12 @@ class Session:
             self._advance(Trigger.CLOSE)
             self.outbox.discard_unsent(only_held=code is not Close.TOO_SLOW)
             self.connection.close(code, reason)
+
+    def close_revoked(self, revoked_until: float) -> None:
+        """Tells the client how long it will be until a new token gets in."""
+        reason, wait = "The token was revoked.", round(max(revoked_until + 1 - time.time(), 0), 3)
+        self.send(frames.error(None, Forbidden.code, reason, reason="revoked", retry_after=wait))
+        self.close(Close.BAD_TOKEN, reason)
 
     # Called by the server; see `registry.Peer`.
 
@@ -339,7 +347,7 @@ class Session:
     async def _perform(self, job: Job) -> None:
         match request := job.request:
             case requests.Send() | requests.Typing():
-                await self.services.publisher.publish(self.identity, request, job.received_at)
+                await self._publish(request, job.received_at)
                 if self.is_open and (request.ref is not None or isinstance(request, requests.Send)):
                     # Through the writer, so that it may share a write with the sender's own copy of the message.
                     self.hub.fanout.broadcast((self,), frames.ok(request.ref))
@@ -357,6 +365,16 @@ class Session:
                 if isinstance(request, requests.Enter):
                     self.services.enters.count(self.identity)
                 await actions.perform(self, self.hub, request)
+
+    async def _publish(self, request: requests.Send | requests.Typing, received_at: float) -> None:
+        try:
+            if self.refused and isinstance(request, requests.Send) and request.after == self.refused[0]:
+                raise self.refused[1]()
+            await self.services.publisher.publish(self.identity, request, received_at)
+        except (RateLimited, Stale, Unavailable) as error:
+            if isinstance(request, requests.Send) and request.durable and request.ref is not None:
+                self.refused = request.ref, partial(_same_refusal, getattr(error, "retry_after", None))
+            raise
 
     def _answer(self, job: Job, payload: bytes) -> None:
         self.send(payload)
@@ -392,3 +410,8 @@ class Session:
     def _schedule(self) -> None:
         silent = self.heard_at + self.services.settings.heartbeat * _SILENT_HEARTBEATS
         self.due = min(self.next_ping, silent, time.monotonic() + self._seconds_left())
+
+
+def _same_refusal(retry_after: float | None) -> GatewayError:
+    cause = "The send before it was refused, and it must not overtake that."
+    return Unavailable(cause) if retry_after is None else RateLimited(cause, retry_after)

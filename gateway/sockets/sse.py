@@ -1,6 +1,7 @@
 """`/sse`: a GET opens an event stream, and a POST, to any node, carries one request."""
 
 import asyncio
+import math
 import secrets
 import time
 from http import HTTPStatus
@@ -88,7 +89,7 @@ class SseEndpoint:
             await self._relay.listen()
         if connection.is_open:
             stream_id = f"{self._relay.process_id}.{secrets.token_urlsafe(12)}"
-            stream = EventStream(self._services, connection.transport, self._streams, stream_id, confirms)
+            stream = EventStream(self._services, connection, self._streams, stream_id, confirms)
             connection.hand_over(stream, stream.session)
             if identity:
                 stream.session.log_in(identity, login)
@@ -105,10 +106,14 @@ class SseEndpoint:
             answer = await self._answer(identity, request, payload)
         except GatewayError as error:
             answer = actions.refusal(request.ref, error)
-        status = HTTPStatus.OK
+        status, headers = HTTPStatus.OK, {**JSON}
         if answer.startswith(b'{"op":"error"'):
-            status = _STATUSES.get(orjson.loads(answer)["code"], HTTPStatus.SERVICE_UNAVAILABLE)
-        headers = _CHALLENGE if status is HTTPStatus.UNAUTHORIZED else JSON
+            fields = orjson.loads(answer)
+            status = _STATUSES.get(fields["code"], HTTPStatus.SERVICE_UNAVAILABLE)
+            if status is HTTPStatus.UNAUTHORIZED:
+                headers = _CHALLENGE
+            elif "retry_after" in fields:
+                headers["Retry-After"] = str(math.ceil(fields["retry_after"]))
         connection.respond(Response(status, answer, headers), keep_alive=status is not HTTPStatus.UNAUTHORIZED)
 
     async def _authenticate(self, request: HttpRequest) -> Identity:

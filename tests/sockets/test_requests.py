@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from loadtest.harness.gateway_process import Gateway
-from tests.support.peer import make_token, post
+from tests.support.peer import http_client, make_token, post
 from tests.support.waiting import eventually
 
 
@@ -50,6 +50,22 @@ async def test_sending_needs_the_latest_grant_to_say_write(acme, node, connect):
     await acme.grant("writers", ["eng"])
     assert await answer(ada, op="send", teams=["eng"], data=4) == "forbidden"
     assert await cy.frames(acme) == [{"op": "user_message", "from": "ada", "team": "eng", "data": 3}]
+
+
+async def test_a_send_does_not_overtake_the_refused_one_that_it_names(shared_redis, acme, start_node, connect):
+    node = start_node(shared_redis.url, "--max-sends", 1, "--rate-window", 100)
+    ada, cy = await connect(node, acme, "ada"), await connect(node, acme, "cy")
+    sends = [(True, None), (True, 0), (False, 1), (True, 1), (False, 3), (False, None)]
+    for ref, (durable, after) in enumerate(sends):
+        await ada.send(op="send", ref=ref, teams=["eng"], data=ref, durable=durable, after=after)
+    refusals = [await ada.until("error") for _ in range(4)]
+    assert [(refusal["ref"], refusal["code"]) for refusal in refusals] == [(n, "rate_limited") for n in (1, 2, 3, 4)]
+    assert all(50 < refusal["retry_after"] <= 100 for refusal in refusals)
+    await ada.until("ok")
+    assert await cy.data(acme) == [0, 5]
+    async with http_client(node, make_token(acme.name, "ada")) as client:
+        response = await client.post("/sse", json={"op": "send", "teams": ["eng"], "data": 6})
+    assert 50 < response.json()["retry_after"] <= int(response.headers["Retry-After"]) <= 100
 
 
 async def test_ids_belong_to_their_sender(acme, node, connect):

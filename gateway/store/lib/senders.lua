@@ -11,8 +11,8 @@ local NOW = string.format('%d', now)
 local NO_ROUTES = {}
 local ACTIONS = {send = 'sends', live = 'live-only sends', typing = 'typing notices'}
 
-local function refusal(code, text)
-  return {refusal = {code, text}}
+local function refusal(code, text, wait_ms)
+  return {refusal = {code, text}, wait_ms = wait_ms}
 end
 
 -- A sliding window over the times of the user's latest actions. Returns a refusal if this is one too many.
@@ -23,7 +23,7 @@ local function count_action(id, action)
   if wait > 0 then
     call('LPOP', times)
     return refusal('rate_limited', string.format('The limit on %s is %d in %g s. Try again in %.1f s.',
-      ACTIONS[action], count, window / 1000, math.ceil(wait / 100) / 10))
+      ACTIONS[action], count, window / 1000, math.ceil(wait / 100) / 10), wait)
   end
   if length > count + 20 then call('LTRIM', times, 0, count - 1) end
   call('PEXPIRE', times, window)

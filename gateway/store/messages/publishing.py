@@ -22,7 +22,7 @@ _SLICE_MESSAGES = 500
 _BYTES_PER_TEAM = 64  # each is counted for its figures, so a slice names only so many
 _BYTES_PER_JOB = 2 * KIB  # a `notify_offline` message has its recipients copied
 
-_REFUSALS: dict[str, type[GatewayError]] = {"forbidden": Forbidden, "rate_limited": RateLimited, "stale": Stale}
+_REFUSALS: dict[str, type[GatewayError]] = {"forbidden": Forbidden, "stale": Stale}
 
 Action = Literal["send", "live", "typing"]
 """What a client does. Each has a rate of its own."""
@@ -57,6 +57,8 @@ class _Verdict(msgspec.Struct):
     """On a message that was not published."""
 
     refusal: tuple[str, str] | None = None
+    wait_ms: int = 0
+    """If the refusal is for the sender's rate."""
     routes: list[str] | None = None
     original: Cursor | bool = False
     """Without either of the above it is a duplicate, and this is the place of the first if that was durable."""
@@ -184,6 +186,6 @@ def _apply_verdict(sender: Sender | None, verdict: _Verdict) -> None:
     """Raises a refusal, or readies the sender for the next call of a check that is not complete."""
     if verdict.refusal:
         code, text = verdict.refusal
-        raise _REFUSALS[code](text)
+        raise RateLimited(text, verdict.wait_ms / 1000) if verdict.wait_ms else _REFUSALS[code](text)
     assert sender and verdict.routes
     sender.is_counted, sender.routes = True, verdict.routes
