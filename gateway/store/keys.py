@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from gateway.protocol.errors import Misconfigured
 
 TENANT_KINDS = frozenset(
-    """tenant users user-ids groups members grants teams revoking settling versions sync changes holders holder-users
-    online-users log message-id events rate revoked last-call claim flags flag experiments buckets active places
-    place-expiry unscrubbed team-messages team-senders
+    """tenant users user-ids groups members grants teams revoking settling versions sync changes attachments
+    attachment-users online-users log message-id events rate revoked last-call claim flags flag experiments
+    buckets active places place-expiry unscrubbed team-messages team-senders
     access-log access-forgotten
-    event-state event-groups event-loans missed-jobs here holder-here socket-query""".split()  # noqa: SIM905
+    event-state event-groups event-loans missed-jobs here attachment-here socket-query""".split()  # noqa: SIM905
 )
 """Every kind of key that belongs to a tenant, and so goes when the tenant is erased."""
 
@@ -26,7 +26,7 @@ class Keys:
             raise Misconfigured(f"The prefix {self.prefix!r} is not printable text.")
 
     def anchor(self, tenant: str) -> str:
-        """The key that routes a script. See `lib/base.lua`."""
+        """The key that routes a script. See `base.lua`."""
         return f"{self.prefix}{{{tenant}}}"
 
     def of(self, kind: str, tenant: str) -> str:

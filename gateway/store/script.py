@@ -15,7 +15,7 @@ from gateway.redis.replies import UnknownScript
 
 T = TypeVar("T")
 
-_INCLUDE = re.compile(r"include\('(\w+)'\)")
+_INCLUDE = re.compile(r"include\('([\w/]+)'\)")
 _LUA = files(__package__)
 
 
@@ -35,7 +35,7 @@ class Script(Generic[T]):
         modules: dict[str, str] = {}
         _add_included(body := _read(self.name), modules)
         flags = "" if self._grows else " flags=allow-oom"
-        return "\n".join([f"#!lua{flags}", _read("lib/base"), *modules.values(), body])
+        return "\n".join([f"#!lua{flags}", _read("base"), *modules.values(), body])
 
     @cached_property
     def sha(self) -> str:
@@ -71,10 +71,10 @@ class Scope(Protocol):
 
 
 def _add_included(code: str, modules: dict[str, str]) -> None:
-    """Adds the modules that the code includes, each once, for `include` in `lib/base.lua`. Redis has no `require`."""
+    """Adds the modules that the code includes, each once, for `include` in `base.lua`. Redis has no `require`."""
     for name in _INCLUDE.findall(code):
         if name not in modules:
-            modules[name] = f"function loaders.{name}()\n{_read(f'lib/{name}')}end"
+            modules[name] = f"loaders['{name}'] = function()\n{_read(name)}end"
             _add_included(modules[name], modules)
 
 

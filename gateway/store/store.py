@@ -121,7 +121,7 @@ class Store:
 
         if not script.is_once:
             return await self.persist(attempt)
-        # Redis remembers the last call of each caller (`lib/once.lua`), so concurrent calls need one each.
+        # Redis remembers the last call of each caller (`once.lua`), so concurrent calls need one each.
         caller = self._idle_callers.pop() if self._idle_callers else secrets.token_hex(8)
         args = {**args, "caller": caller, "call": next(self._calls)}
         try:

@@ -80,7 +80,7 @@ async def test_churn_leaves_no_memory_descriptors_or_links_behind(own_redis, sta
         async def churn(rounds):
             for _ in range(rounds):
                 await asyncio.gather(*map(visit, range(50)))
-            await eventually(lambda: not own_redis.client.keys("holder*"))
+            await eventually(lambda: not own_redis.client.keys("attachment*"))
 
         await churn(6)
         memory, descriptors, links = process.memory_info().rss, process.num_fds(), len(own_redis.client.client_list())

@@ -167,7 +167,7 @@ async def test_the_tabs_of_a_dead_node_leave(rig, firm, start_node, open_tab):
         await tab.ask("enter", "eng")
     doomed.kill()
     await bob.sees({bob.key: None}, "eng")
-    assert len(rig.redis.client.keys(f"holder-here:{{{firm.name}}}*")) == 1
+    assert len(rig.redis.client.keys(f"attachment-here:{{{firm.name}}}*")) == 1
 
 
 async def test_a_broken_link_is_made_up_for(rig, firm, open_tab):

@@ -40,7 +40,7 @@ async def test_tenants_cost_no_connection_and_no_idle_work(own_redis, tenants, s
 
     for peer in first, *others:
         peer.abort()
-    await eventually(lambda: not own_redis.client.keys("holder*") and not own_redis.client.keys("leased-*"))
+    await eventually(lambda: not own_redis.client.keys("attachment*") and not own_redis.client.keys("leased-*"))
     redis = own_redis.client
     await eventually(lambda: not redis.pubsub_channels("*tenant-*") + redis.pubsub_shardchannels("*tenant-*"))
     async with node.api() as api:

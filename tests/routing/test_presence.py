@@ -187,7 +187,7 @@ async def test_the_last_node_killed_leaves_no_ghosts(own_redis, start_node, conn
         await connect(only, acme, "ada")
         only.kill()
         await settles_on(lambda: acme.recipients(users=["ada"]), ([], ["ada"]))
-    assert own_redis.client.keys("*lease*") == own_redis.client.keys("holder*") == []
+    assert own_redis.client.keys("*lease*") == own_redis.client.keys("attachment*") == []
 
 
 async def test_a_tenant_without_sockets_leaves_nothing_running(own_redis, start_node, connect):
@@ -198,4 +198,4 @@ async def test_a_tenant_without_sockets_leaves_nothing_running(own_redis, start_
     await eventually(
         lambda: not (redis.pubsub_channels("*{acme}") or redis.pubsub_shardchannels() or redis.keys("leased-*"))
     )
-    assert redis.keys("holder*") == []
+    assert redis.keys("attachment*") == []

@@ -105,9 +105,8 @@ async def test_an_evicting_redis_is_named_and_leads_to_no_wrong_recipient(rig, f
     client.flushall()
 
 
-KEYS = (
-    "tenant users groups grants user-ids:0 members:developers teams:eng changes holders holder-users online-users log"
-)
+KEYS = """tenant users groups grants user-ids:0 members:developers teams:eng changes attachments attachment-users
+    online-users log"""
 
 
 @pytest.mark.parametrize("key", KEYS.split())
@@ -130,7 +129,7 @@ async def test_no_single_vanished_key_undoes_a_removal(rig, firm, connect, key, 
     assert not {"ada", "cy"} & {user for users in await firm.recipients(teams=["eng"]) for user in users}
 
 
-async def test_a_tenant_that_lost_a_key_leaves_no_bitmaps_of_old_holders(rig, firm, connect):
+async def test_a_tenant_that_lost_a_key_leaves_no_bitmaps_of_old_attachments(rig, firm, connect):
     ada = await connect(rig.node, firm, "ada")
     rig.redis.client.delete(f"users:{{{firm.name}}}")
     await until_gap(ada, "reset")
@@ -138,6 +137,6 @@ async def test_a_tenant_that_lost_a_key_leaves_no_bitmaps_of_old_holders(rig, fi
     await ada.close()
 
     async def bitmaps():
-        return rig.redis.client.keys(f"holder-users:{{{firm.name}}}*")
+        return rig.redis.client.keys(f"attachment-users:{{{firm.name}}}*")
 
     await settles_on(bitmaps, [])

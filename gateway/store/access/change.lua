@@ -2,11 +2,11 @@
 -- args.steps  each a `Step`
 -- args.full   Redis has no room, so only access is to be removed
 -- args.sync   if the steps belong to a sync
-local Access = include('access')
+local Access = include('access/access')
 local Budget = include('budget')
-local Graph = include('graph')
+local Graph = include('access/graph')
 local Once = include('once')
-local Sync = include('sync')
+local Sync = include('access/sync_notes')
 local Tenant = include('tenant')
 
 local VERSIONS, VERSION_DAYS, today = key('versions'), 30, math.floor(clock[1] / 86400)

@@ -45,7 +45,7 @@ class Step(msgspec.Struct, omit_defaults=True):
 
 @dataclass(slots=True)
 class SyncTicket:
-    """Marks changes as a sync's, which give way to all others. See `lib/sync.lua`."""
+    """Marks changes as a sync's, which give way to all others. See `access/sync_notes.lua`."""
 
     token: str
     stamp: str = ""

@@ -1,7 +1,7 @@
 -- What the graph and the bitmap say about args.user and args.team, as `_Facts`.
 -- args.most  how many of the team's groups to list
-local Graph = include('graph')
-local Rights = include('rights')
+local Graph = include('access/graph')
+local Rights = include('access/rights')
 local Tenant = include('tenant')
 
 local function granted(kind, groups)

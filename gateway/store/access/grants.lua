@@ -1,6 +1,6 @@
 -- The next grants after args.after, which is {group, team}: those of groups, or with args.direct those of users' own.
 -- Returns {group or user, team, write} for each.
-local Graph = include('graph')
+local Graph = include('access/graph')
 local Tenant = include('tenant')
 
 local after = args.after or {args.direct and '' or Graph.AFTER_OWN_GROUPS, ''}

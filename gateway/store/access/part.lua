@@ -3,7 +3,7 @@
 -- Returns {lists finished, {user, group} each, {group, team, write} each, {team, user, write} each,
 -- `after` for the next}.
 local Budget = include('budget')
-local Graph = include('graph')
+local Graph = include('access/graph')
 local Indexes = include('indexes')
 local Tenant = include('tenant')
 local PAGE = 500

@@ -1,6 +1,6 @@
 -- Begins a sync in the place of any other, or with args.abandon gives it up. `trust` ends one that succeeded.
 -- Returns {the time from which on it makes up for lost removals, the stamp of the latest change}.
-local Sync = include('sync')
+local Sync = include('access/sync_notes')
 local Tenant = include('tenant')
 
 if args.abandon then

@@ -1,9 +1,9 @@
 -- Accepts the tenant's access, whatever removals from before args.since (by default now) Redis has lost.
 -- With args.sync it ends that sync. Returns whether the tenant was stale, and is no longer.
-local Events = include('events')
-local History = include('history')
+local Events = include('events/events')
+local History = include('access/history')
 local Once = include('once')
-local Sync = include('sync')
+local Sync = include('access/sync_notes')
 local Tenant = include('tenant')
 
 if args.sync == nil and not Tenant.record then return reply(false) end

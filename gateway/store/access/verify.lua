@@ -1,14 +1,14 @@
 -- The Redis side of verify.py; args.op names one of the functions below. Each judges by the graph as it is at this
 -- moment, so that no concurrent change looks like drift. With args.repair it also mends what it finds.
-local Access = include('access')
+local Access = include('access/access')
 local Budget = include('budget')
-local Deltas = include('deltas')
-local Graph = include('graph')
+local Deltas = include('access/deltas')
+local Graph = include('access/graph')
 local Indexes = include('indexes')
 local Scan = include('scan')
-local Teams = include('teams')
+local Teams = include('access/teams')
 local Tenant = include('tenant')
-local Unfinished = include('unfinished')
+local Unfinished = include('access/unfinished')
 
 local operations = {}
 if not Tenant.record then refuse('CONFLICT', 'The tenant does not exist, or Redis has lost it.') end

@@ -1,5 +1,5 @@
 -- The bytes from args.first to args.last of the bitmaps of args.days.
-local Days = include('days')
+local Days = include('activity/days')
 local Tenant = include('tenant')
 
 local pieces = {}

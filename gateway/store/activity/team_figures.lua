@@ -1,5 +1,5 @@
 -- {messages, estimated senders} of args.team from the day args.first to args.last.
-local Days = include('days')
+local Days = include('activity/days')
 local Tenant = include('tenant')
 
 if not Tenant.record then return reply({0, 0}) end

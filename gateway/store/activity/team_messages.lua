@@ -1,5 +1,5 @@
 -- The page at args.cursor of the teams' counts of messages on args.day: {the next cursor, {team, count, ...}}.
-local Days = include('days')
+local Days = include('activity/days')
 local Scan = include('scan')
 local Tenant = include('tenant')
 

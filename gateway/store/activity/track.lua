@@ -1,7 +1,7 @@
 -- Marks args.users as active on args.day, by default today. Returns for how many of them its budget sufficed.
-local Activity = include('activity')
-local Days = include('days')
-local Users = include('users')
+local Activity = include('activity/activity')
+local Days = include('activity/days')
+local Users = include('segments/users')
 
 local day = args.day or Days.today
 if day > Days.today or day <= Days.today - Days.KEPT then

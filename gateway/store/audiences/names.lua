@@ -1,2 +1,2 @@
 -- The ids at args.indexes, without those of erased users.
-return reply(include('graph').ids_at(args.indexes))
+return reply(include('access/graph').ids_at(args.indexes))

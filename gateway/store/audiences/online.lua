@@ -1,7 +1,7 @@
 -- Up to args.limit of the online readers of args.team, from the index args.from, as `OnlinePage`.
-local Graph = include('graph')
-local Online = include('online')
-local Page = include('page')
+local Graph = include('access/graph')
+local Online = include('audiences/online_readers')
+local Page = include('audiences/page')
 local Tenant = include('tenant')
 
 Tenant.refuse_if_stale()

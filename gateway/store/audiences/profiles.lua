@@ -1,7 +1,7 @@
 -- Looks up args.users, as many as its budget allows, each as `Profile`. Lists up to args.max_teams teams of each.
-local Attachment = include('attachment')
+local Attachment = include('presence/attachment')
 local Budget = include('budget')
-local Graph = include('graph')
+local Graph = include('access/graph')
 
 if args.attachment then Attachment.require() end
 

@@ -1,11 +1,11 @@
 -- Finds the readers of args.teams, for as many of them as its budget allows. The team '' is everyone.
 -- args.online  if true, only the tenant's online users;  args.attachment  else, if given, only its users
 -- Returns per team what `intersect` gives.
-local Attachment = include('attachment')
+local Attachment = include('presence/attachment')
 local Budget = include('budget')
-local Graph = include('graph')
+local Graph = include('access/graph')
 local Indexes = include('indexes')
-local Resolver = include('resolver')
+local Resolver = include('audiences/resolver')
 local Tenant = include('tenant')
 
 local among = args.attachment and Attachment.require()

@@ -2,14 +2,14 @@
 -- the only indexes to look at. Otherwise the answer is limited to the bitmap ARGV[2] or the users of args.attachment.
 -- args.resume  how far the last call got with the first of them
 -- Returns {where to resume the last segment or 0, then per segment what `intersect` gives}.
-local Attachment = include('attachment')
-local Buckets = include('buckets')
+local Attachment = include('presence/attachment')
+local Buckets = include('segments/buckets')
 local Budget = include('budget')
-local Days = include('days')
-local Flags = include('flags')
+local Days = include('activity/days')
+local Flags = include('segments/flags')
 local Indexes = include('indexes')
-local Places = include('places')
-local Resolver = include('resolver')
+local Places = include('segments/places')
+local Resolver = include('audiences/resolver')
 local Tenant = include('tenant')
 
 local SPARE, MASK = key('scratch', 'spare'), key('scratch', 'mask')

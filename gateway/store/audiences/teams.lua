@@ -1,9 +1,9 @@
 -- The teams after args.after that start with args.prefix, with their counts, as `TeamPage`.
 -- Up to args.limit, and as far as its budget goes.
 local Budget = include('budget')
-local Graph = include('graph')
+local Graph = include('access/graph')
 local Indexes = include('indexes')
-local Online = include('online')
+local Online = include('audiences/online_readers')
 local Tenant = include('tenant')
 
 local function next_match(after)

@@ -1,4 +1,4 @@
-"""A follower's claim on a tenant, which makes each of its writes happen once. See `lib/claim.lua`."""
+"""A follower's claim on a tenant, which makes each of its writes happen once. See `claims/claim.lua`."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar

@@ -1,2 +1,2 @@
 -- Returns the tenant's `ClaimState`.
-return reply(include('claim').state())
+return reply(include('claims/claim').state())

@@ -1,7 +1,7 @@
 -- Claims the tenant, which voids any earlier claim. Returns {the new token, the `ClaimState` before, the progress}.
 -- args.held  the caller's last claim, if it had one
-local Claim = include('claim')
-local Events = include('events')
+local Claim = include('claims/claim')
+local Events = include('events/events')
 local Tenant = include('tenant')
 
 local before, held = Claim.state(), args.held

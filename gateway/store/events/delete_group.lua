@@ -1,5 +1,5 @@
 -- Forgets the consumer group args.group.
-local Consumers = include('consumers')
+local Consumers = include('events/consumers')
 
 Consumers.delete(args.group)
 return reply(true)

@@ -1,4 +1,4 @@
-"""The jobs that tell backends whom a `notify_offline` message did not reach. See `lib/missed.lua`."""
+"""The jobs that tell backends whom a `notify_offline` message did not reach. See `events/missed.lua`."""
 
 import secrets
 import time

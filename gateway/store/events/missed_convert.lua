@@ -1,8 +1,8 @@
 -- Converts a job that version 0.1 left unfinished: a hash of several messages, beside a copy of who was online.
 -- Given args.old and args.jobs, which holds {job, cursor or false}, it replaces that one.
 -- Returns the next as {name, {body, cursor or ''} per message, progress}, or nil.
-local Events = include('events')
-local Missed = include('missed')
+local Events = include('events/events')
+local Missed = include('events/missed')
 
 local OLD_JOBS = key('missed-jobs')
 if args.old and call('ZREM', OLD_JOBS, args.old) == 1 then

@@ -3,7 +3,7 @@
 -- Returns how many of the removals its budget allowed.
 local Budget = include('budget')
 local Indexes = include('indexes')
-local Missed = include('missed')
+local Missed = include('events/missed')
 
 for i, removal in ipairs(args.removals) do
   local job = Missed.load(removal[1])

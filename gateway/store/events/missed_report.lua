@@ -1,8 +1,8 @@
 -- Writes `missed` events, as far as the budget goes: for args.jobs, and then for any job that is due.
 -- Returns `_Progress`. It stops at a job that must first be narrowed by segments.
 local Budget = include('budget')
-local Events = include('events')
-local Missed = include('missed')
+local Events = include('events/events')
+local Missed = include('events/missed')
 
 local progress, is_stopped, pages = {done = 0}, false, {}
 

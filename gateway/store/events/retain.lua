@@ -1,6 +1,6 @@
 -- Sets what args.keep gives of the bounds on events (events_ms, events_count, events_bytes), and trims a slice.
 -- Returns whether the stream is within them now.
-local Events = include('events')
+local Events = include('events/events')
 local Tenant = include('tenant')
 
 Tenant.create()

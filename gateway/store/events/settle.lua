@@ -1,7 +1,7 @@
 -- Ends args.group's loans of the events args.ids: for good, or, given the loans' args.deadline, by giving them back.
 -- With args.delay_ms they are lent again only after that time.
-local Consumers = include('consumers')
-local Events = include('events')
+local Consumers = include('events/consumers')
+local Events = include('events/events')
 local Tenant = include('tenant')
 
 local LOANS = Consumers.loans_key(args.group)

@@ -4,9 +4,9 @@
 -- args.ordered    the group may have only one loan in the tenant, which is repeated unchanged until it is acknowledged
 -- Returns `Loan`.
 local Budget = include('budget')
-local Consumers = include('consumers')
-local Events = include('events')
-local Missed = include('missed')
+local Consumers = include('events/consumers')
+local Events = include('events/events')
+local Missed = include('events/missed')
 local Tenant = include('tenant')
 
 if not Tenant.record then

@@ -1,4 +1,4 @@
-"""The tabs that have entered a team. See `lib/here.lua`."""
+"""The tabs that have entered a team. See `here/here.lua`."""
 
 from collections.abc import Sequence
 

@@ -1,6 +1,6 @@
 -- The tabs in args.team, each as {"<user>\n<tab>", its JSON}.
-local Attachment = include('attachment')
-local Here = include('here')
+local Attachment = include('presence/attachment')
+local Here = include('here/here')
 local Tenant = include('tenant')
 
 if args.attachment then Attachment.require() else Tenant.refuse_if_stale() end

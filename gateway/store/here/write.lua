@@ -1,10 +1,10 @@
 -- Applies args.writes, each a `Write`, for args.attachment, as far as its budget goes. A team may have args.max_tabs.
 -- Returns {how many it has dealt with, the visits that it refused because their team is full}.
-local Attachment = include('attachment')
+local Attachment = include('presence/attachment')
 local Budget = include('budget')
-local Graph = include('graph')
-local Here = include('here')
-local Rights = include('rights')
+local Graph = include('access/graph')
+local Here = include('here/here')
+local Rights = include('access/rights')
 
 local OVERDRAFT = 5000 -- lets the writes of ordinary users go in one call
 

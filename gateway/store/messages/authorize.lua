@@ -1,6 +1,6 @@
 -- Checks that args.sender may do args.action in args.teams. With args.typing it then tells the team, less args.exclude.
 -- Returns the verdict of `Senders.check`, or true.
-local Senders = include('senders')
+local Senders = include('messages/senders')
 local Tenant = include('tenant')
 
 Tenant.refuse_if_stale()

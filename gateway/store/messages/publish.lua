@@ -6,8 +6,8 @@
 -- args.to_teams  whether a stale tenant is to refuse them all, and not only those that name a team
 -- Returns `_Outcome`; see publishing.py. Only the checks of senders can keep it from taking every message.
 local Budget = include('budget')
-local Figures = include('figures')
-local Log = include('log')
+local Figures = include('activity/figures')
+local Log = include('messages/log')
 local Once = include('once')
 local Tenant = include('tenant')
 
@@ -21,7 +21,7 @@ local function judge()
   local stale = Tenant.record and Tenant.is_stale() and {refusal = {'stale', Tenant.STALE}}
   for i, teams in ipairs(args.teams) do
     local verdict = #teams > 0 and stale
-    if senders[i] and not stale then verdict, users[i] = include('senders').check(senders[i], action, teams) end
+    if senders[i] and not stale then verdict, users[i] = include('messages/senders').check(senders[i], action, teams) end
     if verdict then verdicts[#verdicts + 1] = {i - 1, verdict} else allowed[#allowed + 1] = i end
     if Budget.is_spent() then return allowed, users, i end
   end
@@ -65,7 +65,7 @@ return Once.run(function()
   else
     Tenant.emit('live', #sent > 0 and names or '', bodies)
   end
-  if #notifying > 0 then include('missed').add_jobs(notifying) end
-  if #sent > 0 then include('events').record_all('send', sent) end
+  if #notifying > 0 then include('events/missed').add_jobs(notifying) end
+  if #sent > 0 then include('events/events').record_all('send', sent) end
   return outcome
 end)

@@ -50,7 +50,7 @@ class Sender(msgspec.Struct, gc=False):
     is_counted: bool = False
     """Whether an earlier call has counted this action towards the rate."""
     routes: Sequence[str] = ()
-    """How far an earlier call got with checking their teams. See `lib/senders.lua`."""
+    """How far an earlier call got with checking their teams. See `messages/senders.lua`."""
 
 
 class _Verdict(msgspec.Struct):

@@ -1,7 +1,7 @@
 -- A page of the log for args.attachment: the `logged` events that hold the messages after args.after, up to args.last.
 -- Returns {the highest seq that is too old to replay, then the last seq and the event of each entry}.
-local Attachment = include('attachment')
-local Log = include('log')
+local Attachment = include('presence/attachment')
+local Log = include('messages/log')
 local Tenant = include('tenant')
 
 Attachment.require()

@@ -1,7 +1,7 @@
 -- A page of the access log for args.attachment, from the id args.from to the seq args.last.
 -- Returns {the id to go on from or '', the floor of each of args.indexes, then the seq and the deltas of each entry}.
-local AccessLog = include('access_log')
-local Attachment = include('attachment')
+local AccessLog = include('access/access_log')
+local Attachment = include('presence/attachment')
 
 Attachment.require()
 local page, bytes, from = {'', AccessLog.floors(args.indexes)}, 0, args.from

@@ -1,8 +1,8 @@
 -- Sets what args.keep gives of the tenant's retention (keep_ms, keep_messages, keep_bytes), and trims a slice.
 -- Returns whether the log is within it now.
-local AccessLog = include('access_log')
+local AccessLog = include('access/access_log')
 local Budget = include('budget')
-local Log = include('log')
+local Log = include('messages/log')
 local Tenant = include('tenant')
 
 Tenant.create()

@@ -25,7 +25,7 @@ class TeamsAnswer(msgspec.Struct, array_like=True):
     index: int
     """Negative if the token is revoked, or the user is gone."""
     refusal: str
-    """Why the token is revoked, if it is: see `lib/revocations.lua`."""
+    """Why the token is revoked, if it is: see `tenants/revocations.lua`."""
     revoked_until: int
     runs: tuple[int, ...] = ()
     """Numbers, from 1."""

@@ -2,14 +2,14 @@
 -- arriving, and clears those of the users who left.
 -- args.attachment;  args.queries  each a `Query`;  args.leaving  indexes;  args.marker  shows the node where this ran
 -- Returns {a `TeamsAnswer` per query taken, the runs of teams that they refer to}; see admissions.py.
-local Activity = include('activity')
-local Attachment = include('attachment')
+local Activity = include('activity/activity')
+local Attachment = include('presence/attachment')
 local Budget = include('budget')
-local Graph = include('graph')
+local Graph = include('access/graph')
 local Indexes = include('indexes')
-local Presence = include('presence')
-local Revocations = include('revocations')
-local Rights = include('rights')
+local Presence = include('presence/presence')
+local Revocations = include('tenants/revocations')
+local Rights = include('access/rights')
 local Tenant = include('tenant')
 
 local held = Attachment.require()

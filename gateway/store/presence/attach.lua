@@ -4,11 +4,11 @@
 -- args.witnessed   the states of the tenant that the node knows as a witness
 -- args.seen        the state that it had reached, if it was attached before
 -- Returns `AttachResult`, or false if the tenant was erased after that token was issued. Marker 0 shows where it ran.
-local Attachment = include('attachment')
-local Events = include('events')
-local History = include('history')
-local Losses = include('losses')
-local Revocations = include('revocations')
+local Attachment = include('presence/attachment')
+local Events = include('events/events')
+local History = include('access/history')
+local Losses = include('recovery/losses')
+local Revocations = include('tenants/revocations')
 local Tenant = include('tenant')
 
 if not Tenant.record and Revocations.check(nil, args.issued_at) == 'erased' then return reply(false) end

@@ -1,10 +1,10 @@
 -- Clears away a slice of the attachments of args.node, except args.keep. Returns true once none is left.
-local Attachment = include('attachment')
+local Attachment = include('presence/attachment')
 local Budget = include('budget')
-local Here = include('here')
-local History = include('history')
+local Here = include('here/here')
+local History = include('access/history')
 local Indexes = include('indexes')
-local Presence = include('presence')
+local Presence = include('presence/presence')
 local Tenant = include('tenant')
 
 if not Tenant.record then return reply(true) end
@@ -16,10 +16,10 @@ for _, attachment in ipairs(call('HKEYS', Attachment.KEY)) do
       Tenant.emit('restart', attachment)
     end
     if not Here.release(attachment) then return reply(false) end
-    local indexes = Indexes.list(key('holder-users', attachment), 0, 500)
+    local indexes = Indexes.list(key('attachment-users', attachment), 0, 500)
     Presence.release(attachment, indexes)
     if #indexes == 500 then return reply(false) end
-    call('UNLINK', key('holder-users', attachment))
+    call('UNLINK', key('attachment-users', attachment))
     call('HDEL', Attachment.KEY, attachment)
     History.tell_witnesses() -- what only this attachment has heard must not be forgotten with it
     if Budget.is_spent() then return reply(false) end

@@ -1,5 +1,5 @@
 -- Checks an attachment and, given args.marker, shows it the present moment among the tenant's events.
-local Attachment = include('attachment')
+local Attachment = include('presence/attachment')
 local Tenant = include('tenant')
 
 Attachment.require()

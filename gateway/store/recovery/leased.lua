@@ -1,5 +1,5 @@
 -- Whether any witness of the shard holds a lease.
-local Witnesses = include('witnesses')
+local Witnesses = include('recovery/witnesses')
 
 for _, entry in pairs((Witnesses.load())) do
   if entry.renewed > now - Witnesses.LEASE_MS then return reply(true) end

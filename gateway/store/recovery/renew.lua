@@ -4,7 +4,7 @@
 -- args.prompt   this server started while its lease on the previous one still held
 -- args.looked   the time of its last renewal whose reply it got
 -- Returns `Renewal`.
-local Witnesses = include('witnesses')
+local Witnesses = include('recovery/witnesses')
 
 local entries = Witnesses.load()
 local old = entries[args.node]

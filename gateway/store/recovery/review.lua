@@ -1,12 +1,12 @@
 -- The only script that runs on a tenant from another server process, or in an older format. Returns `Review`.
 -- args.seen     states of the tenant that a node has seen, each of which Redis must still have
 -- args.verdict  {origin, stale, reset}: hands the tenant over to this server, if it is still that of `origin`
-local Attachment = include('attachment')
-local Events = include('events')
-local History = include('history')
-local Losses = include('losses')
-local Migration = include('migration')
-local Revocations = include('revocations')
+local Attachment = include('presence/attachment')
+local Events = include('events/events')
+local History = include('access/history')
+local Losses = include('recovery/losses')
+local Migration = include('recovery/migration')
+local Revocations = include('tenants/revocations')
 local Tenant = include('tenant')
 
 local record, verdict = Tenant.record, args.verdict

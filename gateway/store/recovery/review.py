@@ -22,9 +22,9 @@ from gateway.store.recovery.witnesses import WitnessRegister
 from gateway.store.script import Script
 
 TOKEN_TIMES = {"leeway": CLOCK_LEEWAY, "token_lifetime": MAX_TOKEN_LIFETIME}
-"""The arguments of `lib/revocations.lua`."""
+"""The arguments of `tenants/revocations.lua`."""
 
-_MIGRATED = "format 1"  # the origin that `lib/migration.lua` gives a tenant
+_MIGRATED = "format 1"  # the origin that `recovery/migration.lua` gives a tenant
 _QUICK_LOOK_SECONDS = 0.25
 
 

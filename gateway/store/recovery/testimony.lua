@@ -1,6 +1,6 @@
 -- What the shard's witnesses say about the data that this server process took over. Returns `Testimony`.
 -- args.durable  there is other evidence, so the witnesses only need time to object
-local Witnesses = include('witnesses')
+local Witnesses = include('recovery/witnesses')
 
 local entries, server = Witnesses.load()
 if server.intact then return reply('intact') end

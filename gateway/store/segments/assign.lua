@@ -1,9 +1,9 @@
 -- Puts each of args.users into the bucket of args.experiment that args.choices gives for them, as far as its budget
 -- goes. A choice is a position in args.buckets, or 0 for none. With args.keep, those who have a bucket stay in it.
 -- Returns the bucket of each user dealt with, or ''.
-local Buckets = include('buckets')
+local Buckets = include('segments/buckets')
 local Once = include('once')
-local Users = include('users')
+local Users = include('segments/users')
 
 return Once.run(function()
   local creates = #args.buckets > 0

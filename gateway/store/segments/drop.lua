@@ -1,7 +1,7 @@
 -- Deletes args.flag or args.experiment for everyone.
-local Buckets = include('buckets')
+local Buckets = include('segments/buckets')
 local Epochs = include('epochs')
-local Flags = include('flags')
+local Flags = include('segments/flags')
 local Once = include('once')
 local Tenant = include('tenant')
 

@@ -1,7 +1,7 @@
 -- Up to args.limit of the users who have args.flag, from the index args.from, as `FlagPage`.
 local Epochs = include('epochs')
-local Flags = include('flags')
-local Page = include('page')
+local Flags = include('segments/flags')
+local Page = include('audiences/page')
 local Tenant = include('tenant')
 
 if not Tenant.record then return reply({count = 0, users = {}}) end

@@ -1,8 +1,8 @@
 -- For as many of args.users as its budget allows: their bucket in args.experiment, or args.flag if they have it, or ''.
-local Buckets = include('buckets')
-local Flags = include('flags')
+local Buckets = include('segments/buckets')
+local Flags = include('segments/flags')
 local Indexes = include('indexes')
-local Users = include('users')
+local Users = include('segments/users')
 
 local indexes, positions, done = Users.index()
 local answers = {}

@@ -1,7 +1,7 @@
 -- Puts args.user at args.longitude, args.latitude for args.ms, or without those forgets their position.
-local Graph = include('graph')
+local Graph = include('access/graph')
 local Once = include('once')
-local Places = include('places')
+local Places = include('segments/places')
 local Tenant = include('tenant')
 
 return Once.run(function()

@@ -1,6 +1,6 @@
 -- The position of args.user as `Place`, or nil.
-local Graph = include('graph')
-local Places = include('places')
+local Graph = include('access/graph')
+local Places = include('segments/places')
 
 local user = Graph.find_user(args.user)
 local position = user and call('GEOPOS', Places.fresh(Places.run_of(user.index)), user.index)[1]

@@ -1,8 +1,8 @@
 -- One slice of erasing a tenant. Until the last, nothing can create the tenant again.
 -- args.keys  more of its keys to delete;  args.leeway, args.token_lifetime
 -- args.last  the server that has been swept. Returns whether that is this one, which ends the erasure.
-local History = include('history')
-local Revocations = include('revocations')
+local History = include('access/history')
+local Revocations = include('tenants/revocations')
 local Tenant = include('tenant')
 
 Revocations.erase_tenant()

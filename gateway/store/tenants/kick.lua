@@ -2,10 +2,10 @@
 -- args.user, args.leeway, args.token_lifetime
 -- Returns false if the user cannot be forgotten yet, because they are in a group or a team.
 local Epochs = include('epochs')
-local Graph = include('graph')
-local History = include('history')
-local Revocations = include('revocations')
-local Sync = include('sync')
+local Graph = include('access/graph')
+local History = include('access/history')
+local Revocations = include('tenants/revocations')
+local Sync = include('access/sync_notes')
 local Tenant = include('tenant')
 
 Revocations.add(args.erase and 'erased' or 'disconnected', args.user)

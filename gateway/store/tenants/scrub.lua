@@ -1,11 +1,11 @@
 -- One slice of taking erased users out of every segment. Returns true once none is left.
 -- The hash `unscrubbed` holds their indexes, each with how far this has got, so that any later call can finish it.
-local Buckets = include('buckets')
+local Buckets = include('segments/buckets')
 local Budget = include('budget')
-local Days = include('days')
+local Days = include('activity/days')
 local Epochs = include('epochs')
-local Flags = include('flags')
-local Places = include('places')
+local Flags = include('segments/flags')
+local Places = include('segments/places')
 local Scan = include('scan')
 local Tenant = include('tenant')
 

@@ -1,5 +1,5 @@
 -- The tenant's counts and times, as `Status`.
-local Log = include('log')
+local Log = include('messages/log')
 local Tenant = include('tenant')
 
 if not Tenant.record then return reply({stale = false}) end

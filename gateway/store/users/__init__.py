@@ -6,7 +6,7 @@ from gateway.store.script import Scope, Script
 
 MAX_TEAMS_LISTED = 1000
 CURSOR_DIGITS = 18
-"""The most that a cursor of `search` has. See `lib/scan.lua`."""
+"""The most that a cursor of `search` has. See `scan.lua`."""
 _SEARCHES_PER_PAGE = 100
 
 

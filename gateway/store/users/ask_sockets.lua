@@ -1,8 +1,8 @@
 -- Asks the nodes on which args.user is online to list their sockets, and returns those nodes.
 -- args.query    names the hash that takes the answers
 -- args.seconds  how long that is kept
-local Graph = include('graph')
-local Presence = include('presence')
+local Graph = include('access/graph')
+local Presence = include('presence/presence')
 local Tenant = include('tenant')
 
 local user = Graph.find_user(args.user)

@@ -1,8 +1,8 @@
 -- args.user as `_Part`, or nil if unknown. Reads the teams of their groups from the args.from-th on, within budget.
 -- args.most  how many teams to read of each group
 local Budget = include('budget')
-local Graph = include('graph')
-local Presence = include('presence')
+local Graph = include('access/graph')
+local Presence = include('presence/presence')
 
 local user = Graph.find_user(args.user)
 if not user then return reply(nil) end

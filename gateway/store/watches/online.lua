@@ -1,6 +1,6 @@
 -- args.queries holds {team, indexes}. Returns for each the {index, id} of those who read the team and are online.
-local Attachment = include('attachment')
-local Graph = include('graph')
+local Attachment = include('presence/attachment')
+local Graph = include('access/graph')
 local Indexes = include('indexes')
 
 Attachment.require()

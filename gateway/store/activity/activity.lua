@@ -1,7 +1,7 @@
 -- One bitmap per day, of the users who were active on it.
-local Days = include('days')
-local Graph = include('graph')
-local Growth = include('growth')
+local Days = include('activity/days')
+local Graph = include('access/graph')
+local Growth = include('segments/growth')
 local Indexes = include('indexes')
 local Activity = {}
 

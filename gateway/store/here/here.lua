@@ -25,15 +25,15 @@ end
 function Here.put(team, tab, attachment, visit, json, previous)
   call('HSET', Here.key(team), tab, attachment .. '\n' .. visit .. '\n' .. json)
   if attachment ~= previous then
-    if previous then call('SREM', key('holder-here', previous), team .. '\n' .. tab) end
-    call('SADD', key('holder-here', attachment), team .. '\n' .. tab)
+    if previous then call('SREM', key('attachment-here', previous), team .. '\n' .. tab) end
+    call('SADD', key('attachment-here', attachment), team .. '\n' .. tab)
   end
   changes[#changes + 1] = {team, tab, json}
 end
 
 function Here.remove(team, tab, attachment)
   call('HDEL', Here.key(team), tab)
-  call('SREM', key('holder-here', attachment), team .. '\n' .. tab)
+  call('SREM', key('attachment-here', attachment), team .. '\n' .. tab)
   changes[#changes + 1] = {team, tab, ''}
 end
 
@@ -45,7 +45,7 @@ end
 
 -- Removes some of an attachment's entries. Returns whether none is left.
 function Here.release(attachment)
-  local held = call('SPOP', key('holder-here', attachment), 200)
+  local held = call('SPOP', key('attachment-here', attachment), 200)
   for _, member in ipairs(held) do
     local team, tab = string.match(member, '^([^\n]*)\n(.*)$')
     if Here.find(team, tab) == attachment then Here.remove(team, tab, attachment) end

@@ -10,8 +10,8 @@
 --   unknown   recipients who have no index, by name
 --   online    only in a job converted from version 0.1: the key of a bitmap of who was online
 local Budget = include('budget')
-local Events = include('events')
-local Graph = include('graph')
+local Events = include('events/events')
+local Graph = include('access/graph')
 local Indexes = include('indexes')
 local Tenant = include('tenant')
 local Missed = {}

@@ -1,10 +1,9 @@
 -- A node's attachment to a tenant, named "<node>.<number>". It has a bitmap of its online users.
--- The stored keys call it a holder.
-local History = include('history')
+local History = include('access/history')
 local Tenant = include('tenant')
 local Attachment = {}
 
-Attachment.KEY = key('holders')
+Attachment.KEY = key('attachments')
 
 -- Refuses an attachment that was cleared away, or that knows of writes which Redis has lost.
 function Attachment.require()
@@ -13,7 +12,7 @@ function Attachment.require()
     or Tenant.number('seq') < attachment.seq or History.is_lost(attachment.change) then
     refuse('DETACHED', 'Redis no longer has the state that this node was following.')
   end
-  return key('holder-users', attachment.name)
+  return key('attachment-users', attachment.name)
 end
 
 return Attachment

@@ -1,11 +1,11 @@
 -- Changes the graph and the teams' readers together. A script that uses it ends with `Access.announce`.
 local Budget = include('budget')
-local Deltas = include('deltas')
-local Graph = include('graph')
+local Deltas = include('access/deltas')
+local Graph = include('access/graph')
 local Indexes = include('indexes')
-local Teams = include('teams')
+local Teams = include('access/teams')
 local Tenant = include('tenant')
-local Unfinished = include('unfinished')
+local Unfinished = include('access/unfinished')
 local Access = {}
 
 local READS, READ_BY, WRITES, REVOKING, edge = Graph.READS, Graph.READ_BY, Graph.WRITES, Graph.REVOKING, Graph.edge

@@ -1,6 +1,6 @@
 -- The log of durable messages. An entry is one `logged` event, with the id "<its last seq>-<time in ms>".
 local Budget = include('budget')
-local Memory = include('memory')
+local Memory = include('messages/memory')
 local Tenant = include('tenant')
 local Log = {}
 
@@ -56,7 +56,7 @@ function Log.append(senders, bodies)
   call('PEXPIRE', Log.KEY, keep.ms)
   local listeners = call('SPUBLISH', key('private'), event)
   Tenant.save({seq = seq + #bodies, tag = tag, written = written + size, log_bytes = held + #event})
-  if listeners == 0 then include('history').tell_witnesses() end
+  if listeners == 0 then include('access/history').tell_witnesses() end
   if held == 0 then note_oldest() end
   Log.trim(Memory.is_short(written, size) and held / 2 or keep.bytes)
 end

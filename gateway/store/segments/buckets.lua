@@ -2,7 +2,7 @@
 -- bitmap, plane n. So up to three buckets take two bits a user, and a further bucket moves nothing.
 -- The hash `experiments` holds for each {bucket names, users in each}, both by code.
 local Epochs = include('epochs')
-local Growth = include('growth')
+local Growth = include('segments/growth')
 local Indexes = include('indexes')
 local Tenant = include('tenant')
 local Buckets = {}

@@ -43,9 +43,11 @@ function Tenant.next_tag()
 end
 
 function Tenant.drop()
-  for _, attachment in ipairs(call('HKEYS', key('holders'))) do call('UNLINK', key('holder-users', attachment)) end
+  for _, attachment in ipairs(call('HKEYS', key('attachments'))) do
+    call('UNLINK', key('attachment-users', attachment))
+  end
   call('UNLINK', Tenant.KEY, Tenant.USERS, Tenant.GROUPS, Tenant.GRANTS, key('log'), key('access-log'),
-    key('changes'), key('holders'), key('online-users'), key('versions'), key('revoking'), key('settling'))
+    key('changes'), key('attachments'), key('online-users'), key('versions'), key('revoking'), key('settling'))
 end
 
 function Tenant.create()

@@ -26,7 +26,7 @@ function Claim.state()
     exists = true,
     stale = Tenant.is_stale(),
     synced = Tenant.number('synced') > 0,
-    has_sockets = exists(key('holders')),
+    has_sockets = exists(key('attachments')),
   }
 end
 

@@ -1,6 +1,6 @@
 -- A flag is a set of indexes. The hash `flags` names those that anyone has, with how many do.
 local Epochs = include('epochs')
-local Growth = include('growth')
+local Growth = include('segments/growth')
 local Indexes = include('indexes')
 local Tenant = include('tenant')
 local Flags = {}

@@ -7,7 +7,7 @@
 --   gap      the highest number that is missing from the stream without its kind being known
 --   kinds    for each: its `count` and `bytes`, the number of its last `dropped` entry, and the id `swept` up to which
 --            none of it is left
-local Memory = include('memory')
+local Memory = include('messages/memory')
 local Tenant = include('tenant')
 local Events = {}
 

@@ -1,6 +1,6 @@
 -- Consumer groups. Each has a position in the stream, and loans: the events given out and not yet acknowledged.
 local Budget = include('budget')
-local Events = include('events')
+local Events = include('events/events')
 local Consumers = {}
 
 local LAST_USED = key('event-groups')

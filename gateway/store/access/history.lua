@@ -1,5 +1,5 @@
 -- Every change of access leaves a stamp, by which a node can tell later whether Redis still has that change.
-local Revocations = include('revocations')
+local Revocations = include('tenants/revocations')
 local Tenant = include('tenant')
 local History = {}
 

@@ -1,7 +1,7 @@
 -- What a script changed for whom. Nodes apply it at its place in the order, as `Delta`s; see protocol/events.py.
-local AccessLog = include('access_log')
+local AccessLog = include('access/access_log')
 local Budget = include('budget')
-local History = include('history')
+local History = include('access/history')
 local Deltas = {}
 
 local ADDS = {gained = true, writable = true}

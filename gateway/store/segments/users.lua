@@ -1,7 +1,7 @@
 -- The indexes of args.users, as many as the budget allows, and their positions there.
 -- Also returns how many users it has dealt with. Unless it may `create` them, it passes over unknown ones.
 local Budget = include('budget')
-local Graph = include('graph')
+local Graph = include('access/graph')
 local Tenant = include('tenant')
 local Users = {}
 

@@ -1,9 +1,9 @@
 -- What a user may read and write at this moment: the one derivation of users -> groups -> teams.
 -- The graph says so, except while a change is unfinished. Then a user's access changes with their bit in the team.
 local Budget = include('budget')
-local Graph = include('graph')
+local Graph = include('access/graph')
 local Tenant = include('tenant')
-local Unfinished = include('unfinished')
+local Unfinished = include('access/unfinished')
 local Rights = {}
 
 local TEAMS_PER_RUN, TEAMS_PER_CHECK, GROUPS_PER_BLOCK = 2000, 50, 25

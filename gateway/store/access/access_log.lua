@@ -4,7 +4,7 @@
 -- their cursors from before those entries have expired.
 local Budget = include('budget')
 local Indexes = include('indexes')
-local Log = include('log')
+local Log = include('messages/log')
 local Tenant = include('tenant')
 local AccessLog = {}
 

@@ -1,5 +1,5 @@
 -- Up to args.limit of the users under a key, from the index args.from: {users, next}.
-local Graph = include('graph')
+local Graph = include('access/graph')
 local Indexes = include('indexes')
 local Page = {}
 

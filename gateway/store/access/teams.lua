@@ -1,7 +1,7 @@
 -- The teams' sets of readers. Every change to one is noted as a delta.
 local Budget = include('budget')
-local Deltas = include('deltas')
-local Graph = include('graph')
+local Deltas = include('access/deltas')
+local Graph = include('access/graph')
 local Indexes = include('indexes')
 local Tenant = include('tenant')
 local Teams = {}

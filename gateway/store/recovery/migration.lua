@@ -1,6 +1,6 @@
 -- Brings a tenant from the previous stored format to the present one. Each step is short.
-local History = include('history')
-local Log = include('log')
+local History = include('access/history')
+local Log = include('messages/log')
 local Tenant = include('tenant')
 local Migration = {}
 

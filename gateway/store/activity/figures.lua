@@ -1,5 +1,5 @@
 -- Per day: a sorted set of each team's durable messages, and for each team a HyperLogLog of who sent them.
-local Days = include('days')
+local Days = include('activity/days')
 local Figures = {}
 
 -- Counts the messages at these positions. Each has its `teams`, and a user in `senders` unless a backend sent it.

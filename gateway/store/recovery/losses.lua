@@ -1,8 +1,8 @@
 -- Comparing a tenant with a state of it that a node has seen (`History.state`), to find writes that Redis has lost.
-local Events = include('events')
-local History = include('history')
-local Log = include('log')
-local Revocations = include('revocations')
+local Events = include('events/events')
+local History = include('access/history')
+local Log = include('messages/log')
+local Revocations = include('tenants/revocations')
 local Tenant = include('tenant')
 local Losses = {}
 

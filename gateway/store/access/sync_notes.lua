@@ -2,7 +2,7 @@
 -- SYNC is a set of the sync's token and those notes. They are hashed, so that they keep no erased id.
 -- args.sync  {token, stamp} in the sync's own calls; the stamp is of the latest change that it knows of
 local Budget = include('budget')
-local History = include('history')
+local History = include('access/history')
 local Tenant = include('tenant')
 local Sync = {}
 

@@ -1,9 +1,9 @@
 -- What a client may do, judged in the same step as doing it.
 -- args.rate  {how many such actions a user may do, in how many ms, as text}
 local Budget = include('budget')
-local Graph = include('graph')
-local Revocations = include('revocations')
-local Rights = include('rights')
+local Graph = include('access/graph')
+local Revocations = include('tenants/revocations')
+local Rights = include('access/rights')
 local Senders = {}
 
 -- Redis takes longer to turn a number into text than to run most commands.

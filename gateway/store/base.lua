@@ -1,4 +1,4 @@
--- Opens every script with constants and plain helpers. The other files here are modules: `include` gives their table.
+-- Opens every script with constants and plain helpers. `include('topic/name')` gives a module's table.
 -- KEYS[1]  "<prefix>{<hash tag>}". It never exists, so Redis Cluster refuses the script while its slot is
 --          being moved, instead of showing it half of the keys.
 -- ARGV[1]  the script's arguments, as a JSON object

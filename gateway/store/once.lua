@@ -6,7 +6,7 @@ local Once = {}
 local LASTING, SECONDS = key('last-call'), 900
 
 local function run(operation)
-  if args.claim then return include('claim').run(operation) end
+  if args.claim then return include('claims/claim').run(operation) end
   return operation()
 end
 
