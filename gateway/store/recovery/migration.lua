@@ -18,7 +18,21 @@ local function set_access_floor()
   Tenant.save({access_floor = floor})
 end
 
+local function rename(old_kind, kind, name)
+  if exists(key(old_kind, name)) then call('RENAME', key(old_kind, name), key(kind, name)) end
+end
+
+-- The old nodes' attachments stay, so that their users go offline as usual when those nodes' leases end.
+local function rename_attachments()
+  rename('holders', 'attachments')
+  for _, attachment in ipairs(call('HKEYS', key('attachments'))) do
+    rename('holder-users', 'attachment-users', attachment)
+    rename('holder-here', 'attachment-here', attachment)
+  end
+end
+
 function Migration.from_format_1()
+  rename_attachments()
   set_access_floor()
   -- Format 1 did not keep `server` up to date, so a different one is no sign of a loss.
   Tenant.save({format = '2', server = Tenant.record.server == args.server and args.server or 'format 1'})
