@@ -1,0 +1,1 @@
+"""Who goes next, and when: fair shares of a pool, and pauses between attempts."""
