@@ -9,7 +9,6 @@ from loadtest.measuring.machine import SetupError
 app = App(name="loadtest", help="Load tests and benchmarks of Bitmap Gateway.", version_flags=[])
 app.command("loadtest.capacity.compare:compare")
 app.command("loadtest.cost.command:cost")
-app.command("loadtest.cost.command:ingest")
 app.command("loadtest.features.compression:compression")
 app.command("loadtest.features.approval:approval")
 app.command("loadtest.features.subscriber:subscriber")

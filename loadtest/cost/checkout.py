@@ -35,5 +35,4 @@ def trial_on(checkout: Path, name: str, cores: Cores, options: Options) -> Itera
                     raise SetupError(f"{name} failed on {checkout}.")
                 return Sample(**json.loads(line))
 
-            step()  # a warm-up, which also shows that the setup is over
             yield step

@@ -1,42 +1,45 @@
-"""The `cost` and `ingest` commands."""
+"""The `cost` command."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import astuple
 from pathlib import Path
 from statistics import median
-from typing import Annotated
 
-from cyclopts import Parameter, validators
 from cyclopts.types import PositiveFloat, PositiveInt
 
 from loadtest.cost.checkout import HERE, trial_on
-from loadtest.cost.trials import TEAM_SIZE, WAYS_IN, Options, Sample
-from loadtest.generator.workloads import WORKLOADS
+from loadtest.cost.trials import CALLS, TRIALS, Options, Sample
 from loadtest.measuring.machine import claim_machine
 from loadtest.measuring.tables import Row, print_table, write_json
-from loadtest.options import OUT, Several, chosen
+from loadtest.options import OUT, chosen
 
 
 def cost(
-    *,
+    *trials: str,
     against: Path | None = None,
-    workloads: Annotated[tuple[str, ...], Several] = ("standard", "churn"),
-    rate: PositiveFloat = 400,
-    rounds: PositiveInt = 12,
-    seconds: PositiveFloat = 2,
+    tenants: PositiveInt = 300,
+    callers: PositiveInt = 1,
+    rate: PositiveFloat | None = None,
+    rounds: PositiveInt = 6,
+    seconds: PositiveFloat = 1,
     out: Path = OUT,
 ) -> None:
-    """Measures the CPU of the node and Redis per delivery at a fixed rate, and the memory of an idle socket.
+    """Measures what a call or a delivery costs the node and Redis, beside another checkout.
 
     Parameters
     ----------
+    trials
+        The calls send, typing, publish, http, connect and close, which are the default, or any workload.
     against
         Another checkout, with its own .venv, to measure in turns with this one.
-    workloads
-        As for compare.
+    tenants
+        That make calls.
+    callers
+        Calls in flight in each tenant. With one, nothing of a tenant's can be batched.
     rate
-        Messages a second. Keep the node below a full core: a busy one batches, and then any version seems to cost
-        the same.
+        Messages a second in a workload: 400, or 1,000 in chat. Keep the node below a full core: a busy one batches,
+        and then any version seems to cost the same.
     rounds
         How many steps each checkout takes.
     seconds
@@ -44,46 +47,13 @@ def cost(
     out
         The directory for cost.json.
     """
-    names = chosen("workload", workloads, [*WORKLOADS])
-    _report("Per delivery", names, against, Options(seconds, rate=rate), rounds, out / "cost.json")
-
-
-def ingest(
-    *,
-    against: Path | None = None,
-    ways: Annotated[tuple[str, ...], Several] = ("all",),
-    clients: Annotated[int, Parameter(validator=validators.Number(gte=TEAM_SIZE))] = 1000,
-    rounds: PositiveInt = 5,
-    seconds: PositiveFloat = 2,
-    out: Path = OUT,
-) -> None:
-    """Measures the CPU of the node and Redis per message or connect, on each way in, at full speed.
-
-    Parameters
-    ----------
-    against
-        Another checkout, with its own .venv, to measure in turns with this one.
-    ways
-        sends, http, publish, connects, or all.
-    clients
-        How many send. Five times as many connect.
-    rounds
-        How many steps each checkout takes.
-    seconds
-        The length of a step.
-    out
-        The directory for ingest.json.
-    """
-    names = chosen("way", ways, [*WAYS_IN])
-    _report("Per message or connect", names, against, Options(seconds, clients=clients), rounds, out / "ingest.json")
-
-
-def _report(title: str, names: Sequence[str], against: Path | None, options: Options, rounds: int, file: Path) -> None:
+    options = Options(seconds, rate, tenants, callers)
     checkouts = {"this": HERE} | ({"other": against.resolve()} if against else {})
+    names = chosen("trial", trials or [*CALLS], [*TRIALS])
     rows = [row for name in names for row in _rows(name, _take_turns(name, checkouts, options, rounds))]
     used = [column for column in rows[0] if any(row[column] for row in rows)]
-    print_table(title, [{column: row[column] for column in used} for row in rows])
-    write_json(file, options=options, against=against and str(against), rows=rows)
+    print_table("For each call, send in chat, or delivery", [{column: row[column] for column in used} for row in rows])
+    write_json(out / "cost.json", options=options, against=against and str(against), rows=rows)
 
 
 def _take_turns(name: str, checkouts: dict[str, Path], options: Options, rounds: int) -> dict[str, list[Sample]]:
@@ -94,33 +64,33 @@ def _take_turns(name: str, checkouts: dict[str, Path], options: Options, rounds:
         order = [
             (label, stack.enter_context(trial_on(path, name, cores, options))) for label, path in checkouts.items()
         ]
-        for _ in range(rounds):
+        for _ in range(1 + rounds):
             for label, step in order:
                 samples[label].append(step())
             order.reverse()
-    return samples
+    return {label: steps[1:] for label, steps in samples.items()}  # the first is a warm-up
 
 
 def _rows(name: str, samples: dict[str, list[Sample]]) -> Iterator[Row]:
-    """Medians over the rounds. A ratio is the median of the rounds' own ratios."""
-    figures = {label: [*map(_figures, steps)] for label, steps in samples.items()}
-    if "other" in figures:
-        figures["this / other"] = [
-            {column: ours[column] / theirs[column] if theirs[column] else 0 for column in ours}
-            for ours, theirs in zip(figures["this"], figures["other"], strict=True)
-        ]
-    for label, rounds in figures.items():
-        medians = {column: median(each[column] for each in rounds) or None for column in rounds[0]}
-        yield {"of": name, "checkout": label, **medians}
+    figures = {label: _figures(steps) for label, steps in samples.items()}
+    if other := figures.get("other"):
+        figures["this / other"] = {key: ours / other[key] if other[key] else 0 for key, ours in figures["this"].items()}
+    for label, columns in figures.items():
+        yield {"of": name, "checkout": label, **{column: value or None for column, value in columns.items()}}
 
 
-def _figures(sample: Sample) -> dict[str, float]:
+def _figures(steps: list[Sample]) -> dict[str, float]:
+    """Of the totals, because a median would hide work that is done only every few seconds."""
+    total = Sample(*map(sum, zip(*map(astuple, steps), strict=True)))
     return {
-        "per second": sample.count / sample.seconds,
-        "node µs": 1e6 * sample.node / sample.count,
-        "Redis µs": 1e6 * sample.redis / sample.count,
-        "caller µs": 1e6 * (sample.caller or 0) / sample.count,
-        "node cores": sample.node / sample.seconds,
-        "p99 ms": sample.p99_ms or 0,
-        "KiB per idle socket": (sample.bytes_per_socket or 0) / 1024,
+        "per second": total.count / total.seconds,
+        "node µs": 1e6 * total.node / total.count,
+        "Redis µs": 1e6 * total.redis / total.count,
+        "Redis commands": total.commands / total.count,
+        "caller µs": 1e6 * total.caller / total.count,
+        "a node core's /s": total.node and total.count / total.node,
+        "a Redis core's /s": total.redis and total.count / total.redis,
+        "node cores": total.node / total.seconds,
+        "p99 ms": median(step.p99_ms for step in steps),
+        "KiB per idle socket": steps[0].bytes_per_socket / 1024,
     }

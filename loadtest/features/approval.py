@@ -46,12 +46,12 @@ def approval(*, sends: PositiveInt = 2000, out: Path = OUT) -> None:
             server = UnthrottledGateway(Model(WORKLOADS["tiny"]), url, approve_url)
             stack.enter_context(server.running(cores.server))
             handshake = server.handshake(Client("acme", "ada", []))
-            callers[name] = stack.enter_context(closing(Callers(server.port, [handshake])))
+            callers[name] = stack.enter_context(closing(Callers(server.port, [([handshake], 1)])))
         times: dict[str, list[float]] = {name: [] for name in callers}
         for _ in range(sends):
             for name, caller in callers.items():
                 started = perf_counter()
-                caller.call_for(0, lambda _: frame, b'"ok"', deliveries=1)
+                caller.call_for(0, lambda _: frame, {b'"ok"': 1, wire.MARK: 1})
                 times[name].append(perf_counter() - started)
     rows: list[Row] = [{"approval": name, **percentiles(seconds)} for name, seconds in times.items()]
     print_table("From a send to its ok and its delivery", rows)

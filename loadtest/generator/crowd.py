@@ -12,7 +12,7 @@ from time import monotonic
 import numpy as np
 
 from loadtest.generator.model import Integers
-from loadtest.generator.wire import END_OF_HEADERS, MARK, PONG, EventReader, FrameReader, Handshake
+from loadtest.generator.wire import CLOSE, END_OF_HEADERS, MARK, PONG, EventReader, FrameReader, Handshake
 from loadtest.measuring.machine import SetupError
 
 CONNECTING_AT_ONCE = 256
@@ -124,6 +124,13 @@ class Crowd:
     def send(self, number: int, frames: bytes) -> None:
         with suppress(OSError):  # reading finds out that the socket is gone
             self._receivers[number].link.sendall(frames)
+
+    def leave(self) -> None:
+        """Closes every WebSocket in good order, and waits for the server to hang up."""
+        for number in range(len(self)):
+            self.send(number, CLOSE)
+        while self.dropped < len(self):
+            self.pump(hurry=True)
 
     def pump_for(self, seconds: float) -> None:
         deadline = monotonic() + seconds

@@ -11,6 +11,7 @@ from loadtest.generator.model import Target
 MARK = b"#" * 24
 FIRST_NUMBER = 10**9  # keeps every message's number at ten digits
 END_OF_HEADERS = b"\r\n\r\n"
+CLOSE = b"\x88\x82\0\0\0\0\x03\xe8"
 PONG = b"\x8a\x80\0\0\0\0"
 
 # What a client sends, each with the bytes that it then waits for.

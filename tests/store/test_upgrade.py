@@ -132,6 +132,6 @@ async def test_old_programs_stop_once_a_new_node_has_started(old, own_redis, sta
 @linux_only
 def test_the_load_test_still_measures_it(old, tmp_path):
     (old.folder / ".venv").symlink_to(sys.prefix)
-    options = ["--workloads", "tiny", "--rounds", 1, "--seconds", 0.1]
+    options = ["tiny", "--rounds", 1, "--seconds", 0.1]
     _, measured, _ = measure("cost", "--against", old.folder, *options, out=tmp_path)["rows"]
     assert measured["node µs"] > 0
