@@ -12,7 +12,7 @@ from gateway.redis import DEFAULT_TIMEOUT, DEFAULT_URL
 from gateway.routing.settings import RoutingSettings
 from gateway.sockets.settings import ApprovalSettings, SocketSettings, TokenSettings
 
-_MAY_BE_ZERO = {"cache_size", "drain_delay", "drain_spread"}
+_MAY_BE_ZERO = {"cache_size", "drain_delay", "drain_spread", "jwt_iat_offset"}
 _DEEPEST_NESTING = 512
 
 

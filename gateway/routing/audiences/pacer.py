@@ -1,14 +1,13 @@
 """Doing a pipeline's long work in turns, so that other tenants and the writer get theirs."""
 
-import time
-from collections.abc import Iterable
-
-import anyio.lowlevel
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from gateway.routing.audiences.cache import Audiences
 from gateway.routing.audiences.roster import Listener
+from gateway.routing.turns import run_in_turns
 
-_LONGEST_TURN = 0.01
+_TURN_SECONDS = 0.01
 
 
 class Pacer:
@@ -20,22 +19,15 @@ class Pacer:
 
     async def run(self, steps: Iterable[object] = ()) -> None:
         """Each step must be short, and finds no closed socket in any audience."""
-        clock, departed = time.perf_counter, self.departed
-        deadline = clock() + _LONGEST_TURN
-        if departed:
-            deadline = await self._catch_up(deadline)
-        for _ in steps:
-            if departed or clock() > deadline:
-                deadline = await self._catch_up(deadline)
+        paused = await run_in_turns(self._between_departures(steps), _TURN_SECONDS)
+        self.seconds_paused += paused
 
-    async def _catch_up(self, deadline: float) -> float:
-        while True:
-            if (now := time.perf_counter()) > deadline:
-                await anyio.lowlevel.checkpoint()
-                self.seconds_paused += time.perf_counter() - now
-                deadline = time.perf_counter() + _LONGEST_TURN
-            if not self.departed:
-                return deadline
-            self._audiences.remove(self.departed[-1])
-            if not self.departed[-1].teams:
-                self.departed.pop()
+    def _between_departures(self, steps: Iterable[object]) -> Iterator[None]:
+        departed = self.departed
+        for _ in chain([None], steps):
+            yield
+            while departed:
+                self._audiences.remove(departed[-1])
+                if not departed[-1].teams:
+                    departed.pop()
+                yield

@@ -6,11 +6,11 @@ from typing import Literal
 import anyio
 import msgspec
 
+from gateway.scheduling.backoff import Backoff
 from gateway.store.script import Scope, Script
 
 _ANSWER_SECONDS = 2
 _KEPT_SECONDS = 60
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.1
 
 
 class FilterInfo(msgspec.Struct, frozen=True):
@@ -47,11 +47,10 @@ _SOCKETS = msgspec.json.Decoder(list[SocketInfo])
 async def ask(scope: Scope, user: str) -> UserSockets:
     query = secrets.token_hex(8)
     nodes = await scope.run(_ASK, {"user": user, "query": query, "seconds": _KEPT_SECONDS})
-    deadline, pause = anyio.current_time() + _ANSWER_SECONDS, _FIRST_PAUSE
+    deadline, backoff = anyio.current_time() + _ANSWER_SECONDS, Backoff(0.002, 0.1)
     answers: list[str] = []
     while len(answers) < len(nodes) and anyio.current_time() < deadline:
-        await anyio.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE)
+        await backoff.sleep()
         answers = await scope.run(_READ, {"query": query, "nodes": nodes})
     sockets = [socket for answer in answers for socket in _SOCKETS.decode(answer)]
     sockets.sort(key=lambda socket: (socket.since, socket.host, socket.pid, socket.tab or ""))
