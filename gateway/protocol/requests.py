@@ -42,8 +42,6 @@ class Send(_Request, tag="send"):
     data: msgspec.Raw
     id: str | int | None = None
     durable: bool = True
-    after: _Ref = None
-    """The `ref` of the socket's durable send before it, which it must not overtake."""
 
 
 class Typing(_Request, tag="typing"):

@@ -5,11 +5,10 @@ import socket
 
 from gateway.protocol import frames
 from gateway.protocol.frames import Close
-from gateway.sockets.connection import SessionProtocol
 from gateway.sockets.encodings import http_chunk, sse_chunk, sse_event
 from gateway.sockets.http import HttpConnection
 from gateway.sockets.services import Services
-from gateway.sockets.session import Session
+from gateway.sockets.session import Session, SessionProtocol
 
 # The last two lines keep proxies from buffering.
 _RESPONSE_HEAD = (
@@ -30,7 +29,6 @@ _UNACKNOWLEDGED_HEARTBEATS = 1.2
 class EventStream(SessionProtocol):
     __slots__ = ("_is_chunked", "_streams", "answers_pings", "stream_id")
 
-    answers_pings: bool
     stream_id: str
 
     def __init__(
@@ -52,9 +50,6 @@ class EventStream(SessionProtocol):
 
     def ping(self, number: int) -> bytes:
         return self._wrap(sse_event(frames.confirm(number)) if self.answers_pings else _COMMENT)
-
-    def resume_reading(self) -> None:
-        """Its requests come over other connections."""
 
     def close(self, code: Close, reason: str) -> None:
         self.outbox.hold()

@@ -2,7 +2,6 @@
 
 from gateway.protocol import requests
 from gateway.protocol.errors import BadRequest
-from gateway.protocol.ids import parse_id
 from gateway.protocol.limits import Limits, Rate
 from gateway.protocol.tokens import Identity
 from gateway.sockets.approval import Approver, NotApproved
@@ -31,13 +30,7 @@ class Publisher:
             self._approver.covers_typing if isinstance(request, requests.Typing) else isinstance(request, requests.Send)
         )
 
-    async def publish(self, identity: Identity, request: requests.Send | requests.Typing, received_at: float) -> None:
-        if isinstance(request, requests.Send):
-            await self._send(identity, request, received_at)
-        else:
-            await self._type(identity, parse_id(request.team, "team"), received_at)
-
-    async def _send(self, identity: Identity, request: requests.Send, received_at: float) -> None:
+    async def send(self, identity: Identity, request: requests.Send, received_at: float) -> None:
         fields: dict[str, object] = {"teams": request.teams, "durable": request.durable, "data": request.data}
         if request.id is not None:
             fields["id"] = request.id
@@ -58,7 +51,7 @@ class Publisher:
                     raise NotApproved(str(error)) from None
         await publishing.publish_one(scope, outgoing, sender)
 
-    async def _type(self, identity: Identity, team: str, received_at: float) -> None:
+    async def typing(self, identity: Identity, team: str, received_at: float) -> None:
         scope, sender = self._store.tenant(identity.tenant), self._sender(identity, "typing")
         exclude: list[str] = []
         if self._approver and self._approver.covers_typing:

@@ -15,13 +15,12 @@ from gateway.routing.turns import in_turns
 from gateway.routing.warnings import warn
 from gateway.sockets import metrics
 from gateway.sockets.caps import too_slow
-from gateway.sockets.connection import SessionProtocol
 from gateway.sockets.handshake import WebSocketEndpoint
 from gateway.sockets.http import HttpConnection, HttpRequest, Response
 from gateway.sockets.origins import Origins
 from gateway.sockets.registry import Peer
 from gateway.sockets.services import Services
-from gateway.sockets.session import SWEEP_INTERVAL
+from gateway.sockets.session import SWEEP_INTERVAL, SessionProtocol
 from gateway.sockets.sse import SseEndpoint
 
 _log = structlog.get_logger()
@@ -67,8 +66,7 @@ class SocketServer:
                 if peer.due <= now and peer in peers:
                     _guard(peer, peer.on_due, now)
             await self._close_slow_readers(now)
-            for limiter in self._services.connects, self._services.enters, self._services.posts:
-                limiter.forget_idle_users(now)
+            self._services.forget_idle_users(now)
             metrics.SOCKETS.set(self.registry.sessions)
             metrics.TASKS.set(len(asyncio.all_tasks()))
 
@@ -83,7 +81,7 @@ class SocketServer:
                 await anyio.sleep(early)
             if peer in self.registry.peers:
                 _guard(peer, peer.close, Close.DRAINING, "This node is shutting down.")
-        while self.registry.peers:
+        while self.registry.peers or self._services.running:
             await anyio.sleep(_DRAIN_STEP)
 
     def _route(self, connection: HttpConnection, request: HttpRequest) -> None:

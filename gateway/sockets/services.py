@@ -1,6 +1,8 @@
 """What all the connections of one process share."""
 
 import asyncio
+import math
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVarTuple
@@ -8,18 +10,48 @@ from typing import TypeVarTuple
 import structlog
 from anyio.abc import TaskGroup
 
+from gateway.protocol.errors import RateLimited
 from gateway.protocol.frames import Close
 from gateway.protocol.limits import Rate
+from gateway.protocol.tokens import Identity
 from gateway.routing.router import Router
 from gateway.sockets.auth import Authenticator
 from gateway.sockets.publisher import Publisher
-from gateway.sockets.rates import RateLimiter
+from gateway.sockets.queue import RequestMemory
 from gateway.sockets.registry import Peer, Registry
 from gateway.sockets.settings import FRAME_WINDOW, SocketSettings
 
 Arguments = TypeVarTuple("Arguments")
 
 _log = structlog.get_logger()
+
+_ROUNDING = 1e-6
+
+
+class RateLimiter:
+    """A token bucket per user, kept as the time at which it will be full again. A full bucket takes no memory."""
+
+    def __init__(self, rate: Rate, what: str, setting: str) -> None:
+        self._refusal = f"The limit on a user's {what} is {rate.count} in {rate.seconds:g} s ({setting})."
+        self._seconds = rate.seconds
+        self._cost = rate.seconds / rate.count
+        self._full_at: dict[int, float] = {}
+        """By the hash of the tenant and the user, which takes less memory while a crowd connects."""
+
+    def count(self, identity: Identity) -> None:
+        """Counts one action, or raises `RateLimited`."""
+        user, now = hash((identity.tenant, identity.user)), time.monotonic()
+        full_at = max(self._full_at.get(user, now), now) + self._cost
+        if (wait := full_at - now - self._seconds) > _ROUNDING:
+            raise RateLimited(self._refusal, math.ceil(wait * 1000) / 1000)
+        self._full_at[user] = full_at
+
+    def refund(self, identity: Identity) -> None:
+        if (user := hash((identity.tenant, identity.user))) in self._full_at:
+            self._full_at[user] -= self._cost
+
+    def forget_idle_users(self, now: float) -> None:
+        self._full_at = {user: full_at for user, full_at in self._full_at.items() if full_at > now}
 
 
 @dataclass(slots=True)
@@ -33,13 +65,21 @@ class Services:
     connects: RateLimiter = field(init=False)
     enters: RateLimiter = field(init=False)
     posts: RateLimiter = field(init=False)
-    _running: set[asyncio.Task[None]] = field(default_factory=set)
+    keepalives: RateLimiter = field(init=False)
+    memory: RequestMemory = field(init=False)
+    running: set[asyncio.Task[None]] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         settings = self.settings
         self.connects = RateLimiter(Rate(settings.max_connects, 60), "connects", "max_connects")
         self.enters = RateLimiter(Rate(settings.max_enters, settings.rate_window), "enter requests", "max_enters")
         self.posts = RateLimiter(Rate(settings.max_frames, FRAME_WINDOW), "POSTs", "max_frames")
+        self.keepalives = RateLimiter(Rate(settings.max_frames, FRAME_WINDOW), "POSTs to no stream", "max_frames")
+        self.memory = RequestMemory(settings.max_frame_bytes)
+
+    def forget_idle_users(self, now: float) -> None:
+        for limiter in self.connects, self.enters, self.posts, self.keepalives:
+            limiter.forget_idle_users(now)
 
     def spawn(self, peer: Peer, work: Callable[[*Arguments], Awaitable[None]], *arguments: *Arguments) -> None:
         """Starts a task for one connection. If it fails, that connection ends and the node goes on."""
@@ -51,12 +91,12 @@ class Services:
                 _log.exception("A connection's task failed")
                 peer.close(Close.INTERNAL_ERROR, "Internal error.")
             finally:
-                self._running.remove(task)
+                self.running.remove(task)
 
         # One is started for nearly every request, and a task group's would cost several times as much.
         task = asyncio.create_task(guarded(), name="connection")
-        self._running.add(task)
+        self.running.add(task)
 
     def cancel_tasks(self) -> None:
-        for task in self._running:
+        for task in self.running:
             task.cancel()

@@ -1,58 +1,100 @@
-"""The client protocol on one socket: from its token to its welcome, and its requests after that.
+"""The life of one socket: its token, its welcome, its heartbeat and its end. `handlers.py` has its requests.
 
-A session deals in JSON payloads. How they travel is up to its `Connection`.
+A session deals in JSON payloads. How they travel is up to its `SessionProtocol`.
 """
 
+import asyncio
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
+from enum import Enum, auto
 from functools import partial
-from typing import Literal, NamedTuple, Protocol, Self
-
-import anyio.lowlevel
+from typing import Literal, NamedTuple, Self
 
 from gateway.protocol import frames, requests
-from gateway.protocol.errors import BadRequest, Forbidden, GatewayError, RateLimited, Stale, Unavailable
+from gateway.protocol.errors import BadRequest, Forbidden, RateLimited, Unavailable
 from gateway.protocol.frames import Close
 from gateway.protocol.limits import CLOCK_LEEWAY
 from gateway.protocol.tokens import Identity
 from gateway.routing.hub import Hub
 from gateway.routing.sockets import Encoder
-from gateway.sockets import actions, metrics
+from gateway.sockets import metrics
 from gateway.sockets.auth import OtherUser, UnknownKey
 from gateway.sockets.encodings import CACHES
 from gateway.sockets.outbox import Outbox
-from gateway.sockets.queue import Job, Lane, Reply, RequestQueue
+from gateway.sockets.queue import RequestQueue
 from gateway.sockets.services import Services
 from gateway.sockets.settings import FRAME_WINDOW
-from gateway.sockets.states import TRANSITIONS, State, Trigger
 
 SWEEP_INTERVAL = 0.25
 _SILENT_HEARTBEATS = 2.2
-_MOST_CONFIRMATIONS = 256
-"""That one socket may leave unanswered. The oldest are then forgotten."""
+_MOST_CONFIRMATIONS = 4096
+"""Pings that one socket may leave unanswered. Past it, the oldest are forgotten."""
 _NOT_AUTH = 'The first frame must be {"op":"auth","token":"…"}.'
 
 
-class Connection(Protocol):
-    """What a session needs from its transport, besides an outbox and an encoder."""
+class State(Enum):
+    ANONYMOUS = auto()
+    VERIFYING = auto()
+    """Its token's key is being fetched."""
+    ADMITTING = auto()
+    LIVE = auto()
+    CLOSING = auto()
+    CLOSED = auto()
 
-    __slots__ = ()
 
-    @property
-    def answers_pings(self) -> bool: ...
+class Trigger(Enum):
+    KEY_NEEDED = auto()
+    AUTHENTICATED = auto()
+    ADMITTED = auto()
+    CLOSE = auto()
+    LOST = auto()
 
-    @property
-    def stream_id(self) -> str | None:
-        """The name by which requests that come another way can reach the session."""
+
+_OPEN = (State.ANONYMOUS, State.VERIFYING, State.ADMITTING, State.LIVE)
+
+TRANSITIONS: dict[tuple[State, Trigger], State] = {
+    (State.ANONYMOUS, Trigger.KEY_NEEDED): State.VERIFYING,
+    (State.ANONYMOUS, Trigger.AUTHENTICATED): State.ADMITTING,
+    (State.VERIFYING, Trigger.AUTHENTICATED): State.ADMITTING,
+    (State.ADMITTING, Trigger.ADMITTED): State.LIVE,
+    (State.LIVE, Trigger.ADMITTED): State.LIVE,  # again after each break in the Redis link
+    **{(state, Trigger.CLOSE): State.CLOSING for state in _OPEN},
+    **{(state, Trigger.LOST): State.CLOSED for state in (*_OPEN, State.CLOSING)},
+}
+
+
+class SessionProtocol(asyncio.Protocol):
+    """The base of both transports: a TCP connection that has left HTTP behind, and now carries one session."""
+
+    __slots__ = ("outbox", "session")
+
+    answers_pings: bool
+    stream_id: str | None
+    """The name by which POSTs reach the session."""
+
+    def __init__(self, services: Services, transport: asyncio.Transport, encode: Encoder) -> None:
+        self.outbox = Outbox(transport, services.registry.stalled)
+        self.session = Session(services, self, self.outbox, encode)
 
     def ping(self, number: int) -> bytes:
         """The bytes that ask the client for a sign of life."""
-
-    def resume_reading(self) -> None:
-        """The session's queue has room again."""
+        raise NotImplementedError
 
     def close(self, code: Close, reason: str) -> None:
         """Tells the client why, behind what is in the outbox."""
+        raise NotImplementedError
+
+    def pause_writing(self) -> None:
+        self.outbox.on_blocked()
+
+    def resume_writing(self) -> None:
+        self.outbox.on_unblocked()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.session.on_lost()
+        self.outbox.on_lost()
+        del self.session  # it refers back to this, which would leave both to the cycle collector
 
 
 class Confirmation(NamedTuple):
@@ -64,9 +106,9 @@ class Confirmation(NamedTuple):
 
 class Session:
     __slots__ = (
-        *("connection", "encode", "frames", "outbox", "services", "state"),
-        *("confirmations", "hub", "identity", "queue", "refused", "revoked_until", "slot", "tab", "told_position"),
-        *("due", "heard_at", "next_ping", "opened_at", "received", "window_began"),
+        *("connection", "encode", "frames", "is_open", "outbox", "services", "state"),
+        *("confirmations", "hub", "identity", "queue", "revoked_until", "slot", "tab", "told_position"),
+        *("due", "heard_at", "next_ping", "opened_at", "pongs_owed", "received", "window_began"),
     )
 
     hub: Hub
@@ -77,17 +119,17 @@ class Session:
     slot: int
     """Its place among its tenant's outboxes."""
 
-    def __init__(self, services: Services, connection: Connection, outbox: Outbox, encode: Encoder) -> None:
+    def __init__(self, services: Services, connection: SessionProtocol, outbox: Outbox, encode: Encoder) -> None:
         self.services = services
         self.connection = connection
         self.outbox = outbox
         self.frames = outbox.frames
         self.encode = encode
         self.state = State.ANONYMOUS
+        self.is_open = True
         self.queue: RequestQueue | None = None
-        self.refused: tuple[frames.Ref, Callable[[], GatewayError]] | None = None
-        """The latest durable send that was refused for the time being."""
-        self.confirmations: list[Confirmation] | None = None
+        self.confirmations: deque[Confirmation] | None = None
+        self.pongs_owed = 0
         self.told_position: object = None
         self.heard_at = time.monotonic()
         self.opened_at = self.window_began = services.registry.swept_at
@@ -95,15 +137,6 @@ class Session:
         """Frames in the current window."""
         self.due = self.heard_at + services.settings.auth_timeout
         services.registry.sessions += 1
-
-    @property
-    def is_open(self) -> bool:
-        return self.state is not State.CLOSING and self.state is not State.CLOSED
-
-    @property
-    def is_backed_up(self) -> bool:
-        """So many requests wait that the connection should read no more."""
-        return self.queue is not None and self.queue.is_full and self.is_open
 
     # Called by routing; see `routing.sockets.Socket`.
 
@@ -126,8 +159,7 @@ class Session:
             self.next_ping = time.monotonic() + self.services.settings.heartbeat
             self._schedule()
             if self.queue:
-                for lane in self.queue.lanes:
-                    self.services.spawn(self, self._work_off, self.queue, lane)
+                self.queue.start()
 
     def send(self, payload: bytes) -> None:
         if self.is_open:
@@ -138,15 +170,15 @@ class Session:
             self.outbox.send_ahead([self.encode(payload)])
         else:
             self.send(payload)
-        if self.queue and (job := self.queue.first(Lane.ORDINARY)):
+        if self.queue and (job := self.queue.first("ordinary")):
             job.settle(payload)
 
     def queue_ping(self, confirmation: Confirmation) -> None:
         if self.is_open and self.connection.answers_pings:
             self.frames.append(self.connection.ping(confirmation.number))
-            pending = self.confirmations = self.confirmations or []
-            pending.append(confirmation)
-            del pending[:-_MOST_CONFIRMATIONS]
+            self.confirmations = self.confirmations or deque(maxlen=_MOST_CONFIRMATIONS)
+            self.confirmations.append(confirmation)
+            self.pongs_owed += 1
 
     def hold(self) -> None:
         self.outbox.hold()
@@ -158,10 +190,10 @@ class Session:
         self.outbox.release()
 
     def close(self, code: Close, reason: str) -> None:
-        """Sends what is queued first, unless that is the trouble. After `close_timeout` it is aborted."""
-        if queue := self.queue:  # a user who is shut out must not go on sending from here
-            self.queue = None
-            queue.abandon()
+        """Sends the queued frames first, unless the client is too slow for them. After `close_timeout` it aborts."""
+        # A user who is shut out must not go on sending. But a drain waits for what came before a client's goodbye.
+        if self.queue and (self.is_open or code is not Close.DRAINING):
+            self.queue.abandon()
         if self.is_open:
             metrics.CLOSES.labels(code.value).inc()
             self._advance(Trigger.CLOSE)
@@ -187,7 +219,7 @@ class Session:
 
     def on_due(self, now: float) -> None:
         settings = self.services.settings
-        if self.is_backed_up or not self.connection.answers_pings:  # then silence says nothing about the client
+        if not self.connection.answers_pings:  # then silence says nothing about the client
             self.heard_at = now
         if self.state is State.ANONYMOUS:
             self.close(Close.BAD_TOKEN, f"No auth frame within {settings.auth_timeout:g} s.")
@@ -203,7 +235,7 @@ class Session:
                 self._send_heartbeat()
             self._schedule()
 
-    # Called by the connection.
+    # Called by the connection and by the handlers.
 
     def count_frame(self) -> bool:
         """Closes the session and returns False if the client has sent too many."""
@@ -214,41 +246,19 @@ class Session:
             self.close(Close.TOO_MANY, f"More than {limit} frames in {FRAME_WINDOW} s (max_frames).")
         return self.is_open
 
-    def on_request(self, payload: bytes, reply: Reply | None = None) -> None:
-        request = requests.parse_request(payload, self.services.router.limits.max_nesting)
-        job = Job(request, len(payload), reply)
-        if self.state is State.ANONYMOUS:
-            self._on_first_request(request)
-        elif isinstance(request, requests.Confirm):
-            self.on_pong(request.number)
-            job.settle(frames.ok(request.ref))
-        elif isinstance(request, requests.Ping) and self.state is State.LIVE:
-            self._answer(job, frames.pong(self.hub.cursor_of(self), request.ref))
-        else:
-            self._enqueue(job)
-
     def accepts(self, identity: Identity) -> bool:
         """Whether the bearer of that token may make requests for this session."""
         return self.state is State.LIVE and self._is_same_user(identity) and identity.issued_at > self.revoked_until
 
-    def on_relayed_request(self, payload: bytes, reply: Reply) -> None:
-        """A request that came over another connection, so that there is no reading to pause."""
-        self.heard_at = time.monotonic()
-        if self.is_backed_up:
-            self.close(Close.TOO_MANY, "Too many requests wait for their answers.")
-        if self.count_frame():
-            self.on_request(payload, reply)
-        else:
-            reply(None)
-
     def on_pong(self, number: int) -> None:
         """The client has answered the ping with that number, and so has read all that came before it."""
-        if (pending := self.confirmations) and pending[0].number <= number:
-            self.received -= 1  # an answer that the node asked for does not count towards `max_frames`
-            self.confirmations = [confirmation for confirmation in pending if confirmation.number > number] or None
-            for confirmation in pending:
-                if confirmation.number <= number:
-                    confirmation.on_confirmed(self)
+        if number and self.pongs_owed:  # an answer that routing asked for does not count towards `max_frames`
+            self.pongs_owed -= 1
+        else:
+            self.count_frame()
+        while (pending := self.confirmations) and pending[0].number <= number:
+            pending.popleft().on_confirmed(self)
+        self.confirmations = pending or None
 
     def on_closing(self) -> None:
         """The client has said goodbye. The requests that it sent before still count."""
@@ -260,41 +270,14 @@ class Session:
         self.services.registry.remove(self)
         self.services.registry.sessions -= 1
 
-    def log_in(self, identity: Identity, login: requests.Login) -> None:
-        """Asks the tenant's hub to admit the bearer of a verified token."""
-        services, settings = self.services, self.services.settings
-        if refusal := services.registry.refusal():
-            return self.close(*refusal)
-        try:
-            services.connects.count(identity)
-        except RateLimited as error:
-            return self.close(Close.TOO_MANY, str(error))
-        hub = services.router.hub(identity.tenant)
-        if hub.sockets_per_user[identity.user] >= (limit := settings.max_sockets_per_user):
-            return self.close(Close.TOO_MANY, f"The user has {limit} sockets already (max_sockets_per_user).")
-        self._advance(Trigger.AUTHENTICATED)
-        services.registry.anonymous.pop(self, None)
-        self.hub, self.identity = hub, identity._replace(tenant=hub.name)  # one copy of the name for all its sockets
-        self.tab = login.tab
-        hub.add(self, login.cursor, login.filter)
-        return None
-
-    def _advance(self, trigger: Trigger) -> None:
-        was_open, in_hub = self.is_open, self.state is State.ADMITTING or self.state is State.LIVE
-        self.state = TRANSITIONS[self.state, trigger]
-        if was_open and not self.is_open:
-            self.due = time.monotonic() + self.services.settings.close_timeout
-            self.services.registry.anonymous.pop(self, None)
-            if in_hub:
-                self.hub.remove(self)
-
-    def _on_first_request(self, request: requests.Request | requests.Malformed) -> None:
+    def authenticate(self, request: requests.Request | requests.Malformed) -> None:
+        """Takes a WebSocket's first frame."""
         try:
             if not isinstance(request, requests.Auth):
                 raise BadRequest(request.cause if isinstance(request, requests.Malformed) else _NOT_AUTH)
             login = requests.parse_login(request)
         except BadRequest as error:
-            self.send(actions.refusal(request.ref, error))
+            self.send(frames.error(request.ref, error.code, str(error)))
             return self.close(Close.BAD_TOKEN, str(error))
         self.due = time.monotonic() + self.services.settings.auth_timeout
         try:
@@ -306,84 +289,29 @@ class Session:
             return self.close(Close.BAD_TOKEN, str(error))
         return self.log_in(identity, login)
 
-    async def _log_in_with_fresh_keys(self, token: str, login: requests.Login) -> None:
+    def log_in(self, identity: Identity, login: requests.Login) -> None:
+        """Asks the tenant's hub to admit the bearer of a verified token."""
+        services, settings = self.services, self.services.settings
+        if self.is_open and (refusal := services.registry.refusal()):
+            return self.close(*refusal)
         try:
-            identity = await self.services.authenticator.authenticate(token)
-        except Unavailable:
-            self.close(Close.TRY_AGAIN, "The gateway cannot fetch the token's key at the moment.")
-        except BadRequest as error:
-            self.close(Close.BAD_TOKEN, str(error))
-        else:
-            if self.is_open:
-                self.log_in(identity, login)
+            services.connects.count(identity)
+        except RateLimited as error:
+            return self.close(Close.TOO_MANY, str(error))
+        if not self.is_open:  # the client left while the token's key was fetched, and its sends still count
+            self.identity = identity
+            return self.queue.start() if self.queue else None
+        hub = services.router.hub(identity.tenant)
+        if hub.sockets_per_user[identity.user] >= (limit := settings.max_sockets_per_user):
+            return self.close(Close.TOO_MANY, f"The user has {limit} sockets already (max_sockets_per_user).")
+        self._advance(Trigger.AUTHENTICATED)
+        services.registry.anonymous.pop(self, None)
+        self.hub, self.identity = hub, identity._replace(tenant=hub.name)  # one copy of the name for all its sockets
+        self.tab = login.tab
+        hub.add(self, login.cursor, login.filter)
+        return None
 
-    def _enqueue(self, job: Job) -> None:
-        if isinstance(job.request, (requests.Ping, requests.Auth)):
-            lane = Lane.KEEPALIVE
-        else:
-            lane = Lane.APPROVAL if self.services.publisher.needs_approval(job.request) else Lane.ORDINARY
-        self.queue = self.queue or RequestQueue()
-        if self.queue.add(lane, job) and self.state is State.LIVE:
-            self.services.spawn(self, self._work_off, self.queue, lane)
-
-    async def _work_off(self, queue: RequestQueue, lane: Lane) -> None:
-        while self.queue is queue and (job := queue.first(lane)):
-            try:
-                await self._perform(job)
-            except GatewayError as error:
-                if self.is_open:  # a tenant's last socket takes the pipeline with it, which is no outage
-                    self._answer(job, actions.refusal(job.request.ref, error))
-            if job.reply:  # some requests get no answer on the socket
-                job.settle(frames.ok(job.request.ref) if self.is_open else None)
-            was_full = queue.is_full
-            queue.remove_first(lane)
-            if was_full and not queue.is_full:
-                self.connection.resume_reading()
-            if queue.first(lane):  # not every request waits for Redis, and its answer may be large
-                await anyio.lowlevel.checkpoint()
-        if self.queue is queue and not queue.lanes:
-            self.queue = None
-
-    async def _perform(self, job: Job) -> None:
-        match request := job.request:
-            case requests.Send() | requests.Typing():
-                await self._publish(request, job.received_at)
-                if self.is_open and (request.ref is not None or isinstance(request, requests.Send)):
-                    # Through the writer, so that it may share a write with the sender's own copy of the message.
-                    self.hub.fanout.broadcast((self,), frames.ok(request.ref))
-            case _ if not self.is_open:
-                pass
-            case requests.Malformed():
-                raise BadRequest(request.cause)
-            case requests.Ping():
-                self._answer(job, frames.pong(self.hub.cursor_of(self), request.ref))
-            case requests.Auth():
-                await self._renew(request.token)
-                self._answer(job, frames.ok(request.ref))
-            case _:
-                assert not isinstance(request, requests.Confirm)
-                if isinstance(request, requests.Enter):
-                    self.services.enters.count(self.identity)
-                await actions.perform(self, self.hub, request)
-
-    async def _publish(self, request: requests.Send | requests.Typing, received_at: float) -> None:
-        try:
-            if self.refused and isinstance(request, requests.Send) and request.after == self.refused[0]:
-                raise self.refused[1]()
-            await self.services.publisher.publish(self.identity, request, received_at)
-        except (RateLimited, Stale, Unavailable) as error:
-            if isinstance(request, requests.Send) and request.durable and request.ref is not None:
-                self.refused = request.ref, partial(_same_refusal, getattr(error, "retry_after", None))
-            raise
-
-    def _answer(self, job: Job, payload: bytes) -> None:
-        self.send(payload)
-        job.settle(payload)
-
-    def _is_same_user(self, identity: Identity) -> bool:
-        return (identity.tenant, identity.user) == (self.identity.tenant, self.identity.user)
-
-    async def _renew(self, token: str) -> None:
+    async def renew(self, token: str) -> None:
         try:
             identity = await self.services.authenticator.authenticate(token)
         except BadRequest as error:
@@ -396,6 +324,31 @@ class Session:
             self.identity = self.identity._replace(issued_at=identity.issued_at, expires_at=identity.expires_at)
             self._schedule()
 
+    def _advance(self, trigger: Trigger) -> None:
+        was_open, in_hub = self.is_open, self.state is State.ADMITTING or self.state is State.LIVE
+        self.state = TRANSITIONS[self.state, trigger]
+        self.is_open = self.state in _OPEN
+        if was_open and not self.is_open:
+            self.due = time.monotonic() + self.services.settings.close_timeout
+            self.services.registry.anonymous.pop(self, None)
+            if in_hub:
+                self.hub.remove(self)
+                if self.queue:  # sends need no admission, since Redis judges each
+                    self.queue.start()
+
+    async def _log_in_with_fresh_keys(self, token: str, login: requests.Login) -> None:
+        try:
+            identity = await self.services.authenticator.authenticate(token)
+        except Unavailable:
+            self.close(Close.TRY_AGAIN, "The gateway cannot fetch the token's key at the moment.")
+        except BadRequest as error:
+            self.close(Close.BAD_TOKEN, str(error))
+        else:
+            self.log_in(identity, login)
+
+    def _is_same_user(self, identity: Identity) -> bool:
+        return (identity.tenant, identity.user) == (self.identity.tenant, self.identity.user)
+
     def _send_heartbeat(self) -> None:
         self.outbox.send_ahead([self.connection.ping(0)])
         # Otherwise a user who gets no messages would come back with a cursor that the log has left behind.
@@ -404,14 +357,9 @@ class Session:
             self.send(frames.pong(self.hub.cursor_of(self)))
 
     def _seconds_left(self) -> float:
-        # Less one sweep, so that delivery never outlasts the leeway.
+        # One sweep early, so that no frame is delivered after the leeway has run out.
         return self.identity.expires_at + CLOCK_LEEWAY - SWEEP_INTERVAL - time.time()
 
     def _schedule(self) -> None:
         silent = self.heard_at + self.services.settings.heartbeat * _SILENT_HEARTBEATS
         self.due = min(self.next_ping, silent, time.monotonic() + self._seconds_left())
-
-
-def _same_refusal(retry_after: float | None) -> GatewayError:
-    cause = "The send before it was refused, and it must not overtake that."
-    return Unavailable(cause) if retry_after is None else RateLimited(cause, retry_after)

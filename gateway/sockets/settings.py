@@ -33,7 +33,7 @@ class SocketSettings:
     max_live_sends: int = 600
     """The same for messages that are not durable, which are counted apart."""
     max_typing: int = 50
-    """Typing notices that a user may send within the rate window, over all nodes."""
+    """Typing notices that a user may send within the rate window, on one process."""
     max_enters: int = 600
     """`enter` requests that a user may make within the rate window, on one process."""
     rate_window: float = 10
@@ -62,6 +62,8 @@ class TokenSettings:
     """The claim that holds the tenant's id. Users must not be able to edit it."""
     jwt_tenant: str | None = None
     """The tenant of every token, for an application that has only one."""
+    jwt_iat_offset: float = 0
+    """Seconds by which the issuer of the tokens sets their iat in the past."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -73,4 +75,4 @@ class ApprovalSettings:
     approve_timeout: float = 3
     """Seconds that the backend has to answer."""
     max_approvals: int = 1000
-    """Approvals that one process waits for, over at most 100 connections. Further sends fail at once."""
+    """Approvals that one process has in flight, shared fairly among tenants. As many may wait."""

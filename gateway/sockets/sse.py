@@ -14,16 +14,20 @@ import orjson
 from gateway.protocol import frames, requests
 from gateway.protocol.errors import BadRequest, Forbidden, GatewayError, RateLimited, Unavailable
 from gateway.protocol.frames import Close
+from gateway.protocol.limits import KIB
 from gateway.protocol.tokens import Identity
-from gateway.sockets import actions
+from gateway.sockets import handlers
 from gateway.sockets.event_stream import EventStream
 from gateway.sockets.http import JSON, HttpConnection, HttpRequest, Response
+from gateway.sockets.queue import Job, TooManyWaiting
 from gateway.sockets.services import Services
 from gateway.sockets.session import Session
 from gateway.store.relay import Relay
 
 _ANSWER_SECONDS = 20
 _RELAY_START_SECONDS = 2
+_CONNECTION_BYTES = 32 * KIB
+"""What a POST counts as besides its body, since it holds a connection. It allows a user about 250 at once."""
 _MOST_PARAMETERS = 2000
 _METHODS = "GET, POST, OPTIONS"
 _STATUSES = {
@@ -82,7 +86,7 @@ class SseEndpoint:
             refusal = frames.close(Close.BAD_TOKEN, str(error))
             return connection.respond(Response(HTTPStatus.UNAUTHORIZED, refusal, _CHALLENGE))
         except BadRequest as error:
-            return connection.respond(Response(HTTPStatus.BAD_REQUEST, actions.refusal(None, error), JSON))
+            return connection.respond(Response(HTTPStatus.BAD_REQUEST, handlers.refusal(None, error), JSON))
         except Unavailable:
             identity = None
         with anyio.move_on_after(_RELAY_START_SECONDS):
@@ -105,7 +109,7 @@ class SseEndpoint:
             self._services.registry.anonymous.pop(connection, None)
             answer = await self._answer(identity, request, payload)
         except GatewayError as error:
-            answer = actions.refusal(request.ref, error)
+            answer = handlers.refusal(request.ref, error)
         status, headers = HTTPStatus.OK, {**JSON}
         if answer.startswith(b'{"op":"error"'):
             fields = orjson.loads(answer)
@@ -128,17 +132,28 @@ class SseEndpoint:
     async def _answer(
         self, identity: Identity, request: requests.Request | requests.Malformed, payload: bytes
     ) -> bytes:
-        self._services.posts.count(identity)
-        if isinstance(request, requests.Malformed):
-            raise BadRequest(request.cause)
-        if isinstance(request, requests.Send | requests.Typing):
-            await self._services.publisher.publish(identity, request, time.monotonic())
-            return frames.ok(request.ref)
-        if request.stream is None:
-            raise BadRequest('This request concerns a stream. Give the "stream" from that stream\'s welcome.')
-        call = msgspec.msgpack.encode(_StreamRequest(request.stream, identity, payload))
+        services = self._services
+        if isinstance(request, handlers.KEEPALIVES) and request.stream is not None:
+            # One that reaches its stream counts there, so that a user's tabs do not share one limit.
+            services.keepalives.count(identity)
+            answer = await self._ask_stream(request.stream, identity, payload)
+            services.keepalives.refund(identity)
+            return answer
+        services.posts.count(identity)
+        charge = (identity.tenant, identity.user), len(payload) + _CONNECTION_BYTES
+        if not services.memory.take(*charge):
+            raise TooManyWaiting
+        try:
+            if isinstance(request, requests.Send | requests.Typing | requests.Malformed) or request.stream is None:
+                return await handlers.perform(services, identity, None, Job(request)) or frames.ok(request.ref)
+            return await self._ask_stream(request.stream, identity, payload)
+        finally:
+            services.memory.give_back(*charge)
+
+    async def _ask_stream(self, stream: str, identity: Identity, payload: bytes) -> bytes:
+        call = msgspec.msgpack.encode(_StreamRequest(stream, identity, payload))
         with anyio.move_on_after(_ANSWER_SECONDS):
-            if (answer := await self._relay.call(request.stream.partition(".")[0], call)) is None:
+            if (answer := await self._relay.call(stream.partition(".")[0], call)) is None:
                 raise _NoSuchStream("The stream has ended, or is not this user's. Open a new one.")
             return answer
         raise Unavailable(f"The stream's node did not answer within {_ANSWER_SECONDS} s.")
@@ -149,7 +164,8 @@ class SseEndpoint:
         if session is None or not session.accepts(request.identity):
             return None
         answer: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
-        session.on_relayed_request(request.payload, answer.set_result)
+        session.heard_at = time.monotonic()
+        handlers.receive(session, request.payload, answer.set_result)
         return await asyncio.shield(answer)  # the session answers even if this caller has given up
 
 

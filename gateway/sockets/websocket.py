@@ -9,13 +9,13 @@ from websockets.server import ServerProtocol
 from gateway.protocol.frames import Close
 from gateway.protocol.limits import KIB
 from gateway.routing.sockets import Encoder
-from gateway.sockets import encodings
-from gateway.sockets.connection import SessionProtocol
+from gateway.sockets import encodings, handlers
 from gateway.sockets.parser import PONG_BYTE, Parser, ParserPool
 from gateway.sockets.services import Services
+from gateway.sockets.session import SessionProtocol
 
 _BYTES_PER_TURN = 256 * KIB
-"""Of one client's input, once inflated. Then other connections get their turn."""
+"""How much of one client's input, once inflated, is handled before other connections get their turn."""
 _BYTES_PER_FRAME = KIB
 """What a frame costs to handle, in the same unit, however short it is."""
 
@@ -34,23 +34,16 @@ class WebSocket(SessionProtocol):
     def ping(self, number: int) -> bytes:
         return encodings.ping_frame(number)
 
-    def resume_reading(self) -> None:
-        if self._parser:
-            asyncio.get_running_loop().call_soon(self._read_on)
-
     def close(self, code: Close, reason: str) -> None:
         self.outbox.send_ahead([encodings.close_frame(code, reason)])
-        self.resume_reading()  # for the client's own close frame
 
     def data_received(self, data: bytes) -> None:
         session = self.session
         session.heard_at = time.monotonic()
         if self._parser is None and (payload := self._pool.read_lone_frame(data)) is not None:
-            if session.is_open and session.count_frame():
+            if session.is_open:
                 (self._on_pong if data[0] == PONG_BYTE else self._on_message)(payload)
-            if not session.is_backed_up:
-                return
-            data = b""  # the parser then stands ready for `resume_reading`
+            return
         parser = self._parser = self._parser or self._pool.borrow()
         parser.input += data
         if not self._parse(parser) and not self.outbox.transport.is_closing():
@@ -68,17 +61,15 @@ class WebSocket(SessionProtocol):
     def _parse(self, parser: Parser) -> bool:
         """Handles a turn's worth of the input, and returns whether more is wanted. If not, `_read_on` will follow."""
         session, work = self.session, 0
-        while parser.input and work < _BYTES_PER_TURN and not session.is_backed_up:
+        while parser.input and work < _BYTES_PER_TURN:
             received = parser.parse_slice()
             for frame in received:
                 work += len(frame.data) + _BYTES_PER_FRAME
-                if session.is_open and session.count_frame():
+                if session.is_open:
                     self._on_frame(parser, frame)
             self._send_replies(parser.protocol)
-        if session.is_backed_up:
-            return False
         if parser.input:
-            self.resume_reading()
+            asyncio.get_running_loop().call_soon(self._read_on)
             return False
         if parser.is_between_messages:
             self._release_parser()
@@ -98,14 +89,17 @@ class WebSocket(SessionProtocol):
             if frame.fin:
                 parser.fragments = None
                 self._on_message(bytes(message))
+            else:
+                self.session.count_frame()
         elif frame.opcode is Opcode.PONG:
             self._on_pong(bytes(frame.data))
         elif frame.opcode is Opcode.BINARY:
             self.session.close(Close.UNSUPPORTED, "Send JSON in text frames, not binary ones.")
+        else:
+            self.session.count_frame()
 
     def _on_pong(self, payload: bytes) -> None:
-        if len(payload) == 8:
-            self.session.on_pong(int.from_bytes(payload))
+        self.session.on_pong(int.from_bytes(payload) if len(payload) == 8 else 0)
 
     def _on_message(self, payload: bytes) -> None:
         try:
@@ -113,7 +107,7 @@ class WebSocket(SessionProtocol):
         except UnicodeDecodeError as error:
             self.session.close(Close.INVALID_TEXT, f"The frame is not valid UTF-8 at byte {error.start}.")
         else:
-            self.session.on_request(payload)
+            handlers.receive(self.session, payload)
 
     def _send_replies(self, protocol: ServerProtocol) -> None:
         """Sends what the library has to say: pongs, or a close frame followed by an empty item for the end."""

@@ -52,22 +52,6 @@ async def test_sending_needs_the_latest_grant_to_say_write(acme, node, connect):
     assert await cy.frames(acme) == [{"op": "user_message", "from": "ada", "team": "eng", "data": 3}]
 
 
-async def test_a_send_does_not_overtake_the_refused_one_that_it_names(shared_redis, acme, start_node, connect):
-    node = start_node(shared_redis.url, "--max-sends", 1, "--rate-window", 100)
-    ada, cy = await connect(node, acme, "ada"), await connect(node, acme, "cy")
-    sends = [(True, None), (True, 0), (False, 1), (True, 1), (False, 3), (False, None)]
-    for ref, (durable, after) in enumerate(sends):
-        await ada.send(op="send", ref=ref, teams=["eng"], data=ref, durable=durable, after=after)
-    refusals = [await ada.until("error") for _ in range(4)]
-    assert [(refusal["ref"], refusal["code"]) for refusal in refusals] == [(n, "rate_limited") for n in (1, 2, 3, 4)]
-    assert all(50 < refusal["retry_after"] <= 100 for refusal in refusals)
-    await ada.until("ok")
-    assert await cy.data(acme) == [0, 5]
-    async with http_client(node, make_token(acme.name, "ada")) as client:
-        response = await client.post("/sse", json={"op": "send", "teams": ["eng"], "data": 6})
-    assert 50 < response.json()["retry_after"] <= int(response.headers["Retry-After"]) <= 100
-
-
 async def test_ids_belong_to_their_sender(acme, node, connect):
     ada, bob, cy = [await connect(node, acme, user) for user in ("ada", "bob", "cy")]
     for peer, data in (ada, 1), (ada, 2), (bob, 3):
@@ -236,6 +220,11 @@ async def test_live_sends_have_a_rate_of_their_own(shared_redis, acme, start_nod
         await answer(ada, op="send", teams=["eng"], data=0, durable=durable) for durable in [False] * 3 + [True] * 2
     ]
     assert answers == ["ok", "ok", "rate_limited", "ok", "rate_limited"]
+    await ada.send(op="send", teams=["eng"], data=0)
+    assert 500 < (await ada.until("error"))["retry_after"] <= 600
+    async with http_client(node, make_token(acme.name, "ada")) as client:
+        response = await client.post("/sse", json={"op": "send", "teams": ["eng"], "data": 0})
+    assert 500 < response.json()["retry_after"] <= int(response.headers["Retry-After"]) <= 600
 
 
 async def test_a_user_who_reconnects_in_a_loop_is_refused_and_others_are_not(
@@ -262,7 +251,7 @@ FAILING = """
 from gateway.cli import main
 from gateway.sockets.publisher import Publisher
 from gateway.sockets.session import Session
-Publisher.publish = Session._send_heartbeat = None
+Publisher.typing = Session._send_heartbeat = None
 main()
 """
 

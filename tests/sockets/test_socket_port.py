@@ -7,7 +7,7 @@ from itertools import product
 
 import pytest
 
-from gateway.sockets.states import TRANSITIONS, State, Trigger
+from gateway.sockets.session import TRANSITIONS, State, Trigger
 from tests.support.peer import Peer, make_token
 
 

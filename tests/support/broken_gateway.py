@@ -155,7 +155,7 @@ def accepts_any_send():
         with suppress(Forbidden):
             await original(*arguments)
 
-    wrap(Publisher, "publish", publish)
+    wrap(Publisher, "send", publish)
 
 
 def admits_revoked_tokens():

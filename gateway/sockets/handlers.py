@@ -1,0 +1,154 @@
+"""What each request of a client does, whichever way it came. A new request needs one more case in `perform`."""
+
+import asyncio
+
+import anyio.lowlevel
+
+from gateway.protocol import frames, requests
+from gateway.protocol.errors import BadRequest, GatewayError, RateLimited, Stale, Unavailable
+from gateway.protocol.frames import Close
+from gateway.protocol.ids import parse_id, parse_ids
+from gateway.protocol.subscriptions import parse_filter
+from gateway.protocol.tokens import Identity
+from gateway.routing.order import subscriptions
+from gateway.routing.warnings import warn
+from gateway.sockets.approval import NotApproved
+from gateway.sockets.auth import OtherUser
+from gateway.sockets.queue import Dropped, Job, Lane, Reply, RequestQueue, TooManyWaiting
+from gateway.sockets.services import Services
+from gateway.sockets.session import Session, State
+
+KEEPALIVES = requests.Ping, requests.Confirm, requests.Auth
+"""The requests that keep a session alive and its deliveries confirmed. No other request may hold them up."""
+
+_WAITING_WINDOWS = 4
+"""A session is closed once so many times `max_frames` requests wait in one lane."""
+_STALE = "Teams are closed until their access lists have been checked."
+_OUTCOME_UNKNOWN = "The gateway could not complete this, and the outcome is unknown. Try again, with the same id."
+
+
+def receive(session: Session, payload: bytes, reply: Reply | None = None) -> None:
+    """Takes one frame for an open session. `reply` is for one that came in a POST."""
+    request = requests.parse_request(payload, session.services.router.limits.max_nesting)
+    job = Job(request, reply)
+    if type(request) is requests.Confirm and session.state is not State.ANONYMOUS:
+        session.on_pong(request.number)
+        job.settle(frames.ok(request.ref))
+    elif not session.count_frame():
+        job.settle(None)
+    elif session.state is State.ANONYMOUS:
+        session.authenticate(request)
+    elif type(request) is requests.Ping and session.state is State.LIVE:
+        _answer(session, job, _pong(session, request))
+    else:
+        _enqueue(session, job, len(payload))
+
+
+async def perform(services: Services, identity: Identity, session: Session | None, job: Job) -> bytes | None:
+    """Returns the answer, unless there is none or routing has put it in its place through `Session.answer`.
+
+    `session` is None for a POST that names no stream.
+    """
+    request, ref = job.request, job.request.ref
+    match request:
+        case requests.Send():
+            await services.publisher.send(identity, request, job.received_at)
+            return frames.ok(ref)
+        case requests.Typing():
+            await services.publisher.typing(identity, parse_id(request.team, "team"), job.received_at)
+            return None if ref is None else frames.ok(ref)
+        case requests.Malformed():
+            raise BadRequest(request.cause)
+        case Dropped():
+            raise TooManyWaiting
+    if session is None:
+        raise BadRequest('This request concerns a stream. Give the "stream" from that stream\'s welcome.')
+    if not session.is_open:
+        return None
+    hub = session.hub
+    match request:
+        case requests.Ping():
+            return _pong(session, request)
+        case requests.Auth():
+            await session.renew(request.token)
+            return frames.ok(ref)
+        case requests.Watch():
+            users = None if request.users is None else parse_ids(request.users, "user")
+            await hub.trackers.watches.watch(session, ref, parse_id(request.team, "team"), users)
+        case requests.Unwatch():
+            hub.trackers.watches.end(session, [parse_id(request.team, "team")])
+            return frames.ok(ref)
+        case requests.Enter():
+            services.enters.count(identity)
+            await hub.trackers.here.enter(session, ref, parse_id(request.team, "team"), request.state, request.list)
+        case requests.Exit():
+            await hub.trackers.here.exit(session, ref, parse_id(request.team, "team"))
+        case requests.Subscribe():
+            more, cursor = parse_filter(request.teams, request.prefixes), request.cursor
+            await subscriptions.subscribe(hub.pipeline, session, ref, more, None if cursor is None else str(cursor))
+        case requests.Unsubscribe():
+            await subscriptions.unsubscribe(hub.pipeline, session, ref, parse_filter(request.teams, request.prefixes))
+    return None
+
+
+def refusal(ref: frames.Ref, error: GatewayError) -> bytes:
+    """The `error` frame. The cause of an outage names Redis's address, so only the log gets that."""
+    if isinstance(error, OtherUser):
+        return frames.error(ref, error.code, str(error), reason="other_user")
+    if isinstance(error, RateLimited):
+        return frames.error(ref, error.code, str(error), retry_after=error.retry_after)
+    if isinstance(error, NotApproved) or not isinstance(error, Unavailable | Stale):
+        return frames.error(ref, error.code, str(error))
+    warn("A client's request could not be served", cause=str(error))
+    return frames.error(ref, Unavailable.code, _STALE if isinstance(error, Stale) else _OUTCOME_UNKNOWN)
+
+
+def _enqueue(session: Session, job: Job, size: int) -> None:
+    services, is_live = session.services, session.state is State.LIVE
+    lane: Lane = "approval" if services.publisher.needs_approval(job.request) else "ordinary"
+    if type(job.request) in KEEPALIVES:
+        lane = "keepalive"
+    queue = session.queue = session.queue or RequestQueue(services.memory, None if is_live else asyncio.Event())
+    # The sockets whose tokens are not verified yet count as one user.
+    is_known = is_live or session.state is State.ADMITTING
+    length = queue.add(lane, job, (session.identity.tenant, session.identity.user) if is_known else ("", ""), size)
+    if length == 1:
+        services.spawn(session, _work_off, session, queue, lane)
+    elif length > _WAITING_WINDOWS * services.settings.max_frames:
+        session.close(Close.TOO_MANY, "Too many requests wait for their answers.")
+
+
+async def _work_off(session: Session, queue: RequestQueue, lane: Lane) -> None:
+    if queue.started:
+        await queue.started.wait()
+    while job := queue.first(lane):
+        try:
+            answer = await perform(session.services, session.identity, session, job)
+        except GatewayError as error:
+            # A tenant's last socket takes the pipeline with it, which is no outage to be logged.
+            answer = refusal(job.request.ref, error) if session.is_open else None
+        if not session.is_open:
+            job.settle(None)
+        elif answer:
+            _answer(session, job, answer)
+        elif job.reply:  # a POST needs an answer even where a socket gets none
+            job.settle(frames.ok(job.request.ref))
+        queue.remove_first(lane)
+        if lane not in queue.lanes:
+            break
+        await anyio.lowlevel.checkpoint()  # not every request waits for Redis, and its answer may be large
+    if not queue.lanes:
+        session.queue = None
+
+
+def _answer(session: Session, job: Job, answer: bytes) -> None:
+    if type(job.request) is requests.Send:
+        # Through the writer, so that it may share a write with the sender's own copy of the message.
+        session.hub.fanout.broadcast((session,), answer)
+    else:
+        session.send(answer)
+    job.settle(answer)
+
+
+def _pong(session: Session, request: requests.Ping) -> bytes:
+    return frames.pong(session.hub.cursor_of(session), request.ref)
