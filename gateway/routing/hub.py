@@ -1,16 +1,12 @@
 """One tenant on this node: its sockets, and one pipeline after another for as long as it has any."""
 
 import itertools
-import random
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from weakref import ReferenceType, ref
 
-import anyio
 import structlog
 from anyio.abc import TaskGroup
 
@@ -19,18 +15,17 @@ from gateway.protocol.frames import Close
 from gateway.protocol.limits import Limits
 from gateway.protocol.subscriptions import Filter
 from gateway.redis.replies import LinkLost, NeedsReview, NotNow
-from gateway.routing.order.delivery import Restarted
 from gateway.routing.order.inbox import Backlog, Inbox
 from gateway.routing.order.lobby import Lobby
 from gateway.routing.order.pipeline import Pipeline, TenantContext
-from gateway.routing.presence.trackers import Trackers
 from gateway.routing.recovery.lease import Lease
 from gateway.routing.recovery.shards import Shard, Shards
 from gateway.routing.recovery.witness import Witness
 from gateway.routing.settings import RoutingSettings
 from gateway.routing.sockets import Fanout, Socket
-from gateway.routing.tasks import contain
+from gateway.routing.trackers import Trackers
 from gateway.routing.warnings import warn
+from gateway.scheduling.backoff import Backoff
 from gateway.store.presence.attachment import Attachment, AttachResult, clear_node, node_of
 from gateway.store.recovery.review import AwaitingWitnesses
 from gateway.store.recovery.states import Seen
@@ -68,21 +63,29 @@ class Hub:
         self.sockets_per_user: Counter[str] = Counter()
         self.lobby = Lobby()
         self.shard: Shard | None = None
-        self.pipeline: Pipeline | None = None
         self.scope = context.store.tenant(name)
-        fanout = self.fanout = context.make_fanout()
-        self.start_task = partial(_start_task, context.tasks, ref(self))
-        self.trackers = Trackers(fanout, self.scope, context.settings, self.start_task)
-        self._context = context
-        self._tenant = TenantContext(
-            name, context.settings, context.limits, self.sockets, self.lobby, fanout, self.trackers
+        self.fanout = context.make_fanout()
+        self.tenant = TenantContext(
+            name, context.settings, context.limits, self.scope, self.sockets, self.lobby, self.fanout, context.tasks
         )
+        self.trackers = Trackers(self.tenant)
+        self._context = context
         self._nodes: set[str] = set()
         """The names under which this node may have bits in the tenant."""
 
     @property
+    def pipeline(self) -> Pipeline | None:
+        return self.tenant.pipeline
+
+    @property
     def position(self) -> str | None:
-        return self.pipeline.cursor if self.pipeline else None
+        return pipeline.cursor if (pipeline := self.pipeline) else None
+
+    def can_read(self, socket: Socket, team: str) -> bool:
+        """Whether the socket hears the team, in a pipeline that is running. If not, only Redis knows."""
+        if (pipeline := self.tenant.pipeline) is None or pipeline.stale or pipeline.has_failed:
+            return False
+        return (listener := pipeline.roster.listeners.get(socket)) is not None and team in listener.teams
 
     def add(self, socket: Socket, cursor: str | None, filter: Filter) -> None:
         self.sockets.add(socket)
@@ -99,14 +102,14 @@ class Hub:
             self.sockets_per_user[user] = others
         self.lobby.remove(socket)
         self.trackers.remove(socket)
-        if self.pipeline:
-            self.pipeline.remove(socket)
-            self.pipeline.inbox.wake()
+        if pipeline := self.pipeline:
+            pipeline.remove(socket)
+            pipeline.inbox.wake()
 
     def cursor_of(self, socket: Socket) -> str:
-        """The newest cursor that passes no message which the socket is still owed, if it is sent last in line."""
-        if (arrival := self.lobby.waiting.get(socket)) is not None:
-            return arrival.cursor or ""
+        """The cursor for a frame that is queued now: the socket has all messages up to it before that frame."""
+        if (waiting := self.lobby.waiting.get(socket)) is not None:
+            return waiting.cursor or ""
         assert self.pipeline
         return self.pipeline.cursor
 
@@ -115,8 +118,8 @@ class Hub:
             self.pipeline.inbox.fail(reason)
 
     async def run(self) -> None:
-        """Returns when the tenant has no sockets here and no trace of this node, with no pause after that check."""
-        backoff = _SHORTEST_BACKOFF
+        """Returns once the tenant has no sockets here, and Redis no bits of them. No `await` follows that check."""
+        backoff = Backoff(_SHORTEST_BACKOFF, _LONGEST_BACKOFF)
         while self.sockets or self._nodes:
             started = time.monotonic()
             try:
@@ -129,9 +132,9 @@ class Hub:
             except Exception:
                 _log.exception("A tenant's pipeline failed", tenant=self.name)
                 self._close_all(Close.INTERNAL_ERROR, "Internal error.")
-            lasted = time.monotonic() - started > _LONGEST_BACKOFF
-            backoff = _SHORTEST_BACKOFF if lasted else min(2 * backoff, _LONGEST_BACKOFF)
-            await anyio.sleep(random.uniform(backoff / 2, backoff))
+            if time.monotonic() - started > _LONGEST_BACKOFF:
+                backoff.reset()
+            await backoff.sleep()
 
     async def _attach(self) -> None:
         context, keys = self._context, self._context.store.keys
@@ -154,7 +157,7 @@ class Hub:
             self.seen = attachment.seen
             if node != context.lease.node:
                 raise Unavailable("This node's lease was lost.")
-            await self._serve(shard, Pipeline(self._tenant, attachment, inbox), result.attachments)
+            await self._serve(shard, Pipeline(self.tenant, self.trackers, attachment, inbox), result.attachments)
         finally:
             inbox.fail(Unavailable("The tenant is no longer attached."))
             with suppress(Unavailable):
@@ -170,24 +173,23 @@ class Hub:
 
     async def _await_review(self, shard: Shard) -> None:
         """Waits while subscribed, so that a restart of Redis does not have every tenant subscribe again and again."""
-        pause = _SHORTEST_BACKOFF
+        backoff = Backoff(2 * _SHORTEST_BACKOFF, _LONGEST_BACKOFF / 2)
         while True:
             with suppress(AwaitingWitnesses):
                 await self._context.store.reviewer.admit(shard.commands, self.name)
                 return
-            pause = min(2 * pause, _LONGEST_BACKOFF / 2)
-            await anyio.sleep(random.uniform(pause / 2, pause))
+            await backoff.sleep()
 
     async def _serve(self, shard: Shard, pipeline: Pipeline, attachments: list[str]) -> None:
-        self.shard, self.pipeline = shard, pipeline
-        self.trackers.attach(pipeline)
+        self.shard, self.tenant.pipeline = shard, pipeline
+        self.trackers.pipeline_changed()
         self._context.on_attached(self.name)
         try:
             await pipeline.run(lambda: self._clear_earlier(pipeline.attachment, attachments))
         finally:
             pipeline.stop()
-            self.shard = self.pipeline = None
-            self.trackers.attach(None)
+            self.shard = self.tenant.pipeline = None
+            self.trackers.pipeline_changed()
 
     async def _clear_earlier(self, attachment: Attachment, attachments: list[str]) -> None:
         """Runs once everyone has their bit in the new attachment, so that nobody who stayed is seen to go offline."""
@@ -208,18 +210,3 @@ class Hub:
     def _close_all(self, code: Close, reason: str) -> None:
         for socket in [*self.sockets]:
             socket.close(code, reason)
-
-
-def _start_task(
-    tasks: TaskGroup, weak_hub: ReferenceType[Hub], work: Callable[..., Awaitable[object]], *arguments: object
-) -> None:
-    """Runs work for a tenant. If it fails, the tenant is attached again, and no other notices.
-
-    The hub's trackers keep this function, so a strong reference would be a cycle.
-    """
-
-    def restart() -> None:
-        if hub := weak_hub():
-            hub.restart(Restarted("One of the tenant's tasks failed."))
-
-    tasks.start_soon(contain, partial(work, *arguments), restart, name="tenant")

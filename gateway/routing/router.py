@@ -74,7 +74,7 @@ class Router:
                 await self.lease.end()
 
     def hub(self, tenant: str) -> Hub:
-        """Add a socket to it before the next `await`."""
+        """A hub without sockets ends, so add one before the next `await`."""
         if (hub := self.hubs.get(tenant)) is None:
             hub = self.hubs[tenant] = Hub(self._context, tenant)
             self._tasks.start_soon(self._run, hub, name="hub")
@@ -105,7 +105,7 @@ class Router:
         self._tasks.start_soon(contain, partial(self._carry_over, pipelines), name="midnight")
 
     async def _carry_over(self, pipelines: list[Pipeline]) -> None:
-        """Counts those who stayed past midnight as active. So does attaching again, should this fail."""
+        """Counts the users who stayed past midnight as active. If that fails, attaching again counts them."""
         for pipeline in pipelines:
             try:
                 await carry_over(pipeline.attachment)
@@ -113,11 +113,11 @@ class Router:
                 pipeline.inbox.fail(error)
 
     def _probe(self, shard: Shard) -> None:
-        """A flush tells subscribers nothing. Checking one tenant per turn finds it, at no cost per idle tenant."""
+        """Redis tells subscribers nothing of a `FLUSHALL`. Checking one tenant at a time finds it cheaply."""
         for name, hub in self.hubs.items():
-            if hub.shard is shard and hub.pipeline and not hub.pipeline.inbox.failure:
+            if hub.shard is shard and hub.pipeline and not hub.pipeline.has_failed:
                 self.hubs.move_to_end(name)
-                hub.start_task(self._check, shard, hub.pipeline)
+                hub.tenant.spawn(partial(self._check, shard, hub.pipeline))
                 return
 
     async def _check(self, shard: Shard, pipeline: Pipeline) -> None:

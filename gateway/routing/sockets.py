@@ -43,6 +43,9 @@ class Socket(Protocol):
     def close(self, code: Close, reason: str) -> None:
         """Leaves its tenant's hub before this returns."""
 
+    def close_revoked(self, revoked_until: float) -> None:
+        """Its token is revoked, but one that is issued after that time would get in."""
+
     def hold(self) -> None:
         """Keeps back all later frames, except those sent ahead, until `release`."""
 

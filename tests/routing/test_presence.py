@@ -16,10 +16,10 @@ from gateway.routing import tasks
 from gateway.routing.presence import watches
 
 async def fail(*_):
-    watches._read = read
+    watches._read_whole = read
     raise KeyError
 
-read, watches._read = watches._read, fail
+read, watches._read_whole = watches._read_whole, fail
 tasks._log = structlog.wrap_logger(structlog.ReturnLogger())  # a traceback in the log would fail the test
 main()
 """

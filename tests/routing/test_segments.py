@@ -11,7 +11,8 @@ import pytest
 from gateway import Backend, BadRequest
 from gateway.protocol.segments import parse_narrowing
 from gateway.protocol.subscriptions import UNFILTERED
-from gateway.routing.audiences.roster import Listener, Roster
+from gateway.routing.audiences.listener import Listener
+from gateway.routing.audiences.roster import Roster
 from gateway.routing.audiences.segments import SegmentCache
 from gateway.routing.sockets import Audience
 from tests.support.waiting import eventually, settles_on

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from gateway.routing.audiences.cache import Audiences
-from gateway.routing.audiences.roster import Listener
+from gateway.routing.audiences.listener import Listener
 from gateway.routing.turns import run_in_turns
 
 _TURN_SECONDS = 0.01

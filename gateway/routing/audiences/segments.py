@@ -7,28 +7,34 @@ from collections.abc import Hashable, Iterable, Set
 from dataclasses import dataclass, field
 from itertools import islice
 
+from bitarray import bitarray
+
 from gateway.protocol.events import SegmentChanged
 from gateway.protocol.limits import KIB
 from gateway.protocol.segments import Bucket, Flag, Narrowing, Segment
-from gateway.routing.audiences.bloom import SeenBefore
-from gateway.routing.audiences.roster import Listener, Roster
+from gateway.routing.audiences.listener import Listener
+from gateway.routing.audiences.roster import Roster
 from gateway.routing.sockets import Audience, Socket
 from gateway.store.audiences.resolver import EVERYONE, resolve_segments
 from gateway.store.script import Scope
 
-# Each of the two caches may take so much, which bounds them for the process however many tenants it has.
+# The budget of the cached segments, and again of the narrowed audiences. It grows with a tenant's sockets, so the
+# process's total is bounded however many tenants it has.
 _BYTES_PER_TENANT, _BYTES_PER_SOCKET = 64 * KIB, 4 * KIB
 _ENTRY_BYTES = 800
 _MOST_RECHECKS = 500
 """A segment is resolved anew once more users than this have changed in it, or have come or gone."""
 _MOST_EXPANDED = 16
 _INDEXES_PER_STEP = 50_000
+_BLOOM_BITS = 1 << 17
+_BLOOM_KEYS = _BLOOM_BITS // 16
+"""The filter is emptied after this many keys, when its false positives have reached 1.4%."""
 
 
 @dataclass(slots=True)
 class _Entry:
     position: int
-    """How many sockets had come or gone when it was last brought up to date."""
+    """The cache's count of arrivals and departures when this entry was last brought up to date."""
     sockets: set[Socket] = field(default_factory=set)
     changed: set[int] = field(default_factory=set)
     """Users who have entered or left it since. Redis is asked about them before its next use."""
@@ -42,7 +48,7 @@ class SegmentCache:
         self._attachment = attachment
         self._roster = roster
         self._capacity = capacity
-        self._seen = SeenBefore()
+        self._seen = _SeenBefore()
         self._entries: OrderedDict[Segment, _Entry] = OrderedDict()
         self._entry_bytes = 0
         self._in_use: dict[Segment, set[Socket]] = {}
@@ -50,13 +56,13 @@ class SegmentCache:
         self._uncached: dict[Segment, array[int]] = {}
         """The users in the batch's other segments, in a fraction of the memory that their sockets would take."""
         self._expanded: dict[Segment, set[Socket]] = {}
-        """The sockets of the last few of those."""
+        """The sockets of the last few uncached segments that were used."""
         self._narrowed: dict[str, dict[Narrowing, Audience]] = {}
-        """Whole audiences by team, so that a message costs no set operation."""
+        """Teams' audiences after each narrowing, so that a message costs no set operation."""
         self._narrowed_bytes = 0
         self._position = 0
         self._latest: deque[Listener] | None = None
-        """The last to come or go, so that a connect costs the same however many segments are cached."""
+        """The last to come or go. An entry looks at them when it is next used, so a connect touches no entry."""
 
     def came_or_went(self, listener: Listener) -> None:
         self._position += 1
@@ -136,7 +142,8 @@ class SegmentCache:
     def _take_rechecks(self, entry: _Entry) -> list[int]:
         for listener in islice(reversed(self._latest or ()), self._position - entry.position):
             entry.sockets.discard(listener.socket)
-            entry.changed.add(listener.index)
+            if listener.index is not None:
+                entry.changed.add(listener.index)
         users, entry.changed, entry.position = [*entry.changed], set(), self._position
         return users
 
@@ -177,6 +184,26 @@ class SegmentCache:
         self._entry_bytes -= self._entries.pop(segment).size
         if not self._entries:
             self._latest = None
+
+
+class _SeenBefore:
+    """A small Bloom filter, which keeps what is used only once out of the cache."""
+
+    __slots__ = ("_bits", "_count")
+
+    def __init__(self) -> None:
+        self._bits = bitarray()
+        self._count = _BLOOM_KEYS
+
+    def check_and_add(self, key: Hashable) -> bool:
+        if self._count == _BLOOM_KEYS:
+            self._bits, self._count = bitarray(_BLOOM_BITS), 0
+        rest, first = divmod(hash(key), _BLOOM_BITS)
+        if self._bits[first] and self._bits[rest % _BLOOM_BITS]:
+            return True
+        self._bits[first] = self._bits[rest % _BLOOM_BITS] = 1
+        self._count += 1
+        return False
 
 
 def _size_of(sockets: set[Socket]) -> int:

@@ -1,24 +1,24 @@
-"""Catching sockets up from the log: with what they could read when it was published, and can read now."""
+"""Reading the log and the access log for the sockets that are catching up, and sending them their pages."""
 
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from operator import itemgetter
 
 from gateway.protocol import frames
 from gateway.protocol.cursors import Cursor
 from gateway.protocol.events import Delta, Logged
 from gateway.protocol.messages import Message
 from gateway.routing import metrics
+from gateway.routing.audiences.listener import Listener, frozen
 from gateway.routing.audiences.pacer import Pacer
-from gateway.routing.audiences.recipients import RecipientRule
-from gateway.routing.audiences.roster import HeardSince, Listener, Roster, frozen
+from gateway.routing.audiences.roster import Roster
 from gateway.routing.audiences.segments import SegmentCache
 from gateway.routing.catchup.gaps import gap, team_gap
+from gateway.routing.catchup.ranges import ReplayRange, route_page
 from gateway.routing.sockets import Socket
 from gateway.store.messages.log import read_deltas, read_page
 from gateway.store.presence.attachment import Attachment
@@ -26,33 +26,6 @@ from gateway.store.presence.attachment import Attachment
 _USERS_PER_READ = 1000
 _REST_PER_WORK = 3
 _LONGEST_REST = 0.25
-
-
-@dataclass(slots=True, eq=False)
-class ReplayRange:
-    """The messages that a socket is owed. Its live frames, which follow `end`, are held back meanwhile."""
-
-    listener: Listener
-    start: Cursor
-    end: Cursor
-    teams: Collection[str]
-    """Those that it heard at `end`."""
-    answer: bytes | None
-    """Set if it is catching up on new subscriptions only: the `ok` that follows."""
-    deltas: list[tuple[int, Delta]] = field(default_factory=list)
-    """Its user's gains and losses in the range, each with the seq of the message before it."""
-    finished: asyncio.Event | None = None
-
-    def has_had(self, message: Message, seq: int) -> bool:
-        """Whether a subscribing socket surely got this message already, through another of its targets."""
-        listener, since = self.listener, self.listener.since
-        assert since
-        if seq > since.start and (message.all or listener.socket.identity.user in message.users):
-            return True
-        heard = {
-            team for team in message.teams if team in listener.teams and team not in self.teams and seq > since.of(team)
-        }
-        return bool(heard) and bool(heard.difference(*(delta.teams for _, delta in self.deltas)))
 
 
 @dataclass(slots=True)
@@ -104,7 +77,8 @@ class Replay:
         start, head, socket = Cursor.parse(presented), Cursor.parse(current), listener.socket
         assert head
         owed = self.ranges[socket] = ReplayRange(listener, start or head, head, frozen(teams), answer)
-        self._note_start(owed, owed.start)
+        if answer:
+            listener.hear_since(owed.start.seq, owed.teams)
         socket.hold()
         # A stale tenant's team messages would be withheld, and the cursor would pass them.
         seen = self._attachment.seen
@@ -114,7 +88,8 @@ class Replay:
         elif start is None or start.epoch != head.epoch or start.seq not in replayable:
             self._give_up(owed, "reset")
         else:
-            self._new[socket] = owed
+            # A socket without a user has no history of access to read.
+            (self._ready if listener.index is None else self._new)[socket] = owed
             self._has_newcomers = True
 
     def remove(self, socket: Socket) -> None:
@@ -142,19 +117,20 @@ class Replay:
             first, last = min(owed.start.seq for owed in ranges) + 1, max(owed.end.seq for owed in ranges)
             read = self._delta_read = _DeltaRead({}, str(first), last)
             for owed in ranges:
+                assert owed.listener.index is not None
                 read.by_index.setdefault(owed.listener.index, []).append(owed)
         page = await read_deltas(self._attachment, read.next, read.last, [*read.by_index])
 
         def note(entry: tuple[int, Delta]) -> None:
             for index in entry[1].among(read.by_index.keys()):
                 for owed in read.by_index[index]:
-                    owed.deltas.append(entry)
+                    owed.history.append(entry)
 
         await self._pacer.run(map(note, page.deltas))
         if page.next:
             read.next = page.next
             return
-        # Floors only rise, so those of the last page also cover what was forgotten during the read.
+        # A user's floor, below which their deltas are forgotten, only rises. So the last page's covers the whole read.
         self._delta_read = None
         for ranges, floor in zip(read.by_index.values(), page.floors, strict=True):
             for owed in filter(self._is_current, ranges):
@@ -185,7 +161,7 @@ class Replay:
         if served:
             started = time.thread_time()
             await self._serve(served, page.events)
-            # A sweep costs as much for few as for many. While a crowd is still connecting, it gets most of the time.
+            # A page costs as much for few sockets as for many. So while a crowd is connecting, the sweep rests.
             if self._has_newcomers:
                 self._resting, self._has_newcomers = True, False
                 rest = min(_REST_PER_WORK * (time.thread_time() - started), _LONGEST_REST)
@@ -200,60 +176,10 @@ class Replay:
         await self._pacer.run(map(messages.extend, map(Logged.messages, events)))
         await self._segments.prepare({message.narrowing for message in messages if message.narrowing})
         payloads: defaultdict[Socket, list[bytes]] = defaultdict(list)
-        await self._pacer.run(self._route(served, events[0].first, messages, payloads))
+        await self._pacer.run(route_page(self._roster, self._segments, served, events[0].first, messages, payloads))
         self._segments.trim()
         reached = Cursor(events[-1].epoch, events[-1].last, events[-1].tag)
         await self._pacer.run(map(partial(self._send, payloads, reached), served))
-
-    def _route(
-        self, served: list[ReplayRange], first: int, messages: list[Message], payloads: dict[Socket, list[bytes]]
-    ) -> Iterator[None]:
-        """Goes through the page with each team's audience as it was at each message."""
-        named = {team for message in messages for team in message.teams}
-        audiences: dict[str | None, set[Socket]] = {team: set() for team in (*named, None)}
-        in_range = audiences[None]
-        changes: list[tuple[int, set[Socket], Socket, bool]] = []
-        """After which seq a socket enters or leaves which audience."""
-        for owed in served:
-            socket = owed.listener.socket
-            changes += (owed.start.seq, in_range, socket, True), (owed.end.seq, in_range, socket, False)
-            teams = named.intersection(owed.teams).intersection(owed.listener.teams)
-            # A team's first delta tells how it was before. Without one, it was as at the end: heard.
-            unchanged = set(teams)
-            for seq, delta in owed.deltas:
-                for team in teams.intersection(delta.teams):
-                    if team in unchanged and delta.kind == "lost":
-                        audiences[team].add(socket)
-                    unchanged.discard(team)
-                    changes.append((seq, audiences[team], socket, delta.kind == "gained"))
-            for team in unchanged:
-                audiences[team].add(socket)
-            yield
-        changes.sort(key=itemgetter(0))
-        changes.reverse()
-        subscribing = {owed.listener.socket: owed for owed in served if owed.answer}
-
-        rule = RecipientRule(audiences.__getitem__, self._roster, self._segments)
-        for place, message in enumerate(messages, first):
-            while changes and changes[-1][0] < place:
-                _, audience, socket, enters = changes.pop()
-                (audience.add if enters else audience.discard)(socket)
-                yield
-            parts = rule.of_one_target(message) or (yield from rule.unite(message))
-            for via, recipients in parts:
-                sockets = in_range.intersection(recipients)
-                if via and subscribing and (catching_up := sockets & subscribing.keys()):
-                    payload = frames.message(message, via, catching_up=True)
-                    for socket in catching_up:
-                        if message.unreadable:
-                            payloads[socket].append(team_gap("expired", [via]))
-                        elif message.has_one_target or not subscribing[socket].has_had(message, place):
-                            payloads[socket].append(payload)
-                if resuming := sockets.difference(subscribing) if subscribing else sockets:
-                    payload = frames.message(message, via)
-                    for socket in resuming:
-                        payloads[socket].append(gap("expired", message.cursor) if message.unreadable else payload)
-            yield
 
     def _send(self, by_socket: dict[Socket, list[bytes]], reached: Cursor, owed: ReplayRange) -> None:
         if not self._is_current(owed):
@@ -267,17 +193,11 @@ class Replay:
             del self._ready[owed.listener.socket]
             owed.listener.socket.send_ahead(payloads, self._written)
 
-    def _note_start(self, owed: ReplayRange, start: Cursor) -> None:
-        if (since := owed.listener.since) and owed.answer:
-            since.subscribed(owed.teams, start.seq)
-        elif since and start is owed.end:  # a gap: nothing is known of what it had before
-            owed.listener.since = HeardSince(start.seq)
-
     def _is_current(self, owed: ReplayRange) -> bool:
         return self.ranges.get(owed.listener.socket) is owed
 
     def _give_up(self, owed: ReplayRange, reason: frames.GapReason) -> None:
-        self._note_start(owed, owed.end)
+        owed.listener.hear_since(owed.end.seq, owed.teams if owed.answer else None)
         self._finish(owed, [team_gap(reason, owed.teams) if owed.answer else gap(reason, owed.end)])
 
     def _finish(self, owed: ReplayRange, last_payloads: list[bytes]) -> None:

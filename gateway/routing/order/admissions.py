@@ -5,16 +5,15 @@ from dataclasses import dataclass, field
 from gateway.protocol.cursors import Cursor
 from gateway.protocol.frames import Close
 from gateway.protocol.limits import MAX_TEAMS_PER_SOCKET
-from gateway.protocol.subscriptions import UNFILTERED
 from gateway.routing.audiences.cache import Audiences
-from gateway.routing.audiences.roster import HeardSince, Listener, Roster
+from gateway.routing.audiences.listener import Listener
 from gateway.routing.catchup.gaps import gap
 from gateway.routing.catchup.replay import Replay
 from gateway.routing.order.access import AccessUpdates
-from gateway.routing.order.lobby import Arrival, Lobby
+from gateway.routing.order.lobby import Lobby, WaitingSocket
 from gateway.routing.order.lookups import Lookup
-from gateway.routing.presence.trackers import Trackers
 from gateway.routing.sockets import Socket
+from gateway.routing.trackers import Trackers
 from gateway.store.recovery.states import Seen
 
 
@@ -22,7 +21,6 @@ from gateway.store.recovery.states import Seen
 class Admissions:
     _lobby: Lobby
     _seen: Seen
-    _roster: Roster
     _audiences: Audiences
     _access: AccessUpdates
     _replay: Replay
@@ -32,31 +30,33 @@ class Admissions:
 
     def admit(self, lookup: Lookup, head: str) -> None:
         """Makes the socket live, or closes it. `head` is the cursor of the place that the pipeline has reached."""
-        if (arrival := self._lobby.waiting.get(socket := lookup.socket)) is None:
+        if (waiting := self._lobby.waiting.get(socket := lookup.socket)) is None:
             return
-        if refusal := _refusal(lookup, arrival):
-            socket.close(*refusal)
+        if _refuse(lookup, waiting):
             return
         self._lobby.leave(socket)
-        since = self._heard_since(arrival)
-        listener = Listener(socket, lookup.index, arrival.filter, lookup.teams, lookup.writable, since)
-        self._roster.add(listener)
+        start = None if waiting.gap or not waiting.cursor else Cursor.parse(waiting.cursor)
+        since = start.seq if start else self._seen.seq
+        listener = Listener(socket, lookup.index, waiting.filter, lookup.teams, lookup.writable, since)
+        if waiting.earlier and waiting.gap != "reset":
+            listener.continue_from(waiting.earlier)
+        self._audiences.roster.add(listener)
         self._audiences.add(listener)
 
-        cursor = head if arrival.cursor is None else arrival.cursor
-        if arrival.earlier is None:
+        cursor = head if waiting.cursor is None else waiting.cursor
+        if waiting.earlier is None:
             teams = sorted(listener.teams)
             writable = teams if len(listener.writable) == len(teams) else sorted(listener.writable)
             socket.welcome(teams, cursor, writable=writable)
         elif self._seen.stale:
-            self._told_while_stale[socket] = arrival.earlier
+            self._told_while_stale[socket] = waiting.earlier
         else:
-            self._access.tell_difference(arrival.earlier, listener)
-        if arrival.gap == "reset":
+            self._access.tell(socket, listener.difference_from(waiting.earlier))
+        if waiting.gap == "reset":
             socket.send(gap("reset", head))
-        elif arrival.cursor is not None:
-            if arrival.gap:
-                socket.send(gap(arrival.gap, cursor))
+        elif waiting.cursor is not None:
+            if waiting.gap:
+                socket.send(gap(waiting.gap, cursor))
             self._replay.begin(listener, cursor, head, listener.teams)
         socket.admitted(lookup.revoked_until)
         self._trackers.readmitted(socket)
@@ -65,24 +65,22 @@ class Admissions:
         self._told_while_stale.pop(socket, None)
 
     def suspend_all(self, head: str) -> None:
-        for socket, listener in self._roster.listeners.items():
+        for socket, listener in self._audiences.roster.listeners.items():
             self._lobby.suspend(self._told_while_stale.get(socket) or listener, head)
 
-    def _heard_since(self, arrival: Arrival) -> HeardSince | None:
-        if arrival.earlier and arrival.gap != "reset":
-            return arrival.earlier.since
-        if arrival.filter is UNFILTERED:
-            return None
-        start = None if arrival.gap else Cursor.parse(arrival.cursor or "")
-        return HeardSince(start.seq if start else self._seen.seq)
 
-
-def _refusal(lookup: Lookup, arrival: Arrival) -> tuple[Close, str] | None:
+def _refuse(lookup: Lookup, waiting: WaitingSocket) -> bool:
+    """Closes the socket if it may not come in."""
+    socket = lookup.socket
     # A refusal stands even if the token has been renewed since, because it gave the user no index.
-    if lookup.index < 0 or lookup.socket.identity.issued_at <= lookup.revoked_until:
+    if lookup.index < 0 or socket.identity.issued_at <= lookup.revoked_until:
         # A newer token would get in, except on a socket that was open when its user was disconnected.
-        is_final = lookup.refusal == "erased" or (arrival.earlier is not None and lookup.refusal == "disconnected")
-        return Close.KICKED if is_final else Close.BAD_TOKEN, "The token was revoked."
-    if lookup.is_too_large:
-        return Close.TOO_MANY, f'A socket may hear {MAX_TEAMS_PER_SOCKET:,} teams. Use "subscribe" in auth.'
-    return None
+        if lookup.refusal == "erased" or (waiting.earlier is not None and lookup.refusal == "disconnected"):
+            socket.close(Close.KICKED, "The token was revoked.")
+        else:
+            socket.close_revoked(lookup.revoked_until)
+    elif lookup.is_too_large:
+        socket.close(Close.TOO_MANY, f'A socket may hear {MAX_TEAMS_PER_SOCKET:,} teams. Use "subscribe" in auth.')
+    else:
+        return False
+    return True

@@ -9,12 +9,11 @@ from gateway.protocol.messages import Message
 from gateway.routing import metrics
 from gateway.routing.audiences.cache import Audiences
 from gateway.routing.audiences.recipients import RecipientRule
-from gateway.routing.audiences.roster import Roster
 from gateway.routing.catchup.gaps import gap
 from gateway.routing.order.access import AccessUpdates
 from gateway.routing.order.batch import Batch, Checkpoint, TypingNotice
-from gateway.routing.presence.trackers import Trackers
 from gateway.routing.sockets import MOST_CHOICES, Fanout
+from gateway.routing.trackers import Trackers
 from gateway.store.presence.attachment import Attachment
 
 _MESSAGES_PER_STEP = 32
@@ -29,7 +28,6 @@ class Delivery:
     def __init__(
         self,
         attachment: Attachment,
-        roster: Roster,
         audiences: Audiences,
         access: AccessUpdates,
         trackers: Trackers,
@@ -38,7 +36,7 @@ class Delivery:
         self.cursor = str(attachment.seen.cursor)
         """Every durable message up to here has been queued for the live sockets."""
         self._attachment = attachment
-        self._rule = RecipientRule(audiences.of, roster, audiences.segments)
+        self._rule = RecipientRule(audiences.of, audiences.roster, audiences.segments)
         self._audience_of = audiences.of
         self._access = access
         self._trackers = trackers
@@ -106,7 +104,7 @@ class Delivery:
                     yield from self._kick(item.user)
                 elif not seen.stale:
                     yield from self._trackers.apply(item)
-                    yield from self._access.apply(item)
+                    yield from self._access.apply(item.deltas)
             case (
                 events.PresenceChanged() | events.HereChanged() | events.ConfirmationsWanted() | events.SocketsWanted()
             ):
@@ -116,7 +114,7 @@ class Delivery:
         yield
 
     def _kick(self, user: str | None) -> Iterator[None]:
-        # Those in the lobby need no looking after: their admission comes later, and checks their token.
+        # Sockets in the lobby are left alone: their admission comes later in the order, and checks their token.
         roster = self._rule.roster
         for socket in [*roster.sockets] if user is None else roster.sockets_of([user]):
             socket.close(Close.KICKED, "Disconnected by the backend.")

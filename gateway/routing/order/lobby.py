@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from gateway.protocol.frames import GapReason
 from gateway.protocol.subscriptions import Filter
-from gateway.routing.audiences.roster import Listener
+from gateway.routing.audiences.listener import Listener
 from gateway.routing.sockets import Socket
 
 
 @dataclass(slots=True)
-class Arrival:
+class WaitingSocket:
     cursor: str | None
     """From where it wants messages."""
     filter: Filter
@@ -22,12 +22,12 @@ class Lobby:
     """New sockets, and all of them while the tenant has no pipeline."""
 
     def __init__(self) -> None:
-        self.waiting: dict[Socket, Arrival] = {}
+        self.waiting: dict[Socket, WaitingSocket] = {}
         self.pending: dict[Socket, None] = {}
         """Those waiting whose admission has not been asked for, in order."""
 
     def add(self, socket: Socket, cursor: str | None, filter: Filter) -> None:
-        self.waiting[socket] = Arrival(cursor, filter)
+        self.waiting[socket] = WaitingSocket(cursor, filter)
         self.pending[socket] = None
 
     def remove(self, socket: Socket) -> None:
@@ -40,9 +40,9 @@ class Lobby:
             self.waiting, self.pending = {}, {}
 
     def suspend(self, listener: Listener, cursor: str) -> None:
-        self.waiting[listener.socket] = Arrival(cursor, listener.filter, listener, "link")
+        self.waiting[listener.socket] = WaitingSocket(cursor, listener.filter, listener, "link")
 
     def announce_reset(self) -> None:
-        for arrival in self.waiting.values():
-            if arrival.gap:
-                arrival.gap = "reset"
+        for waiting in self.waiting.values():
+            if waiting.gap:
+                waiting.gap = "reset"

@@ -8,7 +8,9 @@ from typing import Any
 from gateway.protocol.events import Delta
 from gateway.protocol.limits import MAX_TEAMS_PER_SOCKET
 from gateway.protocol.subscriptions import Filter
-from gateway.routing.audiences.roster import Roster, Teams, changed, frozen
+from gateway.routing.audiences.deltas import net_effect
+from gateway.routing.audiences.listener import Teams, changed, frozen
+from gateway.routing.audiences.roster import Roster
 from gateway.routing.order.lobby import Lobby
 from gateway.routing.sockets import Socket
 from gateway.store.presence.admissions import Query, Run, TeamsAnswer, TeamsAnswers, admit
@@ -117,18 +119,11 @@ class Lookups:
         """Keeps the pages that have been read exact until the last one is."""
         for index in delta.among(self._paging.keys()) if self._paging else ():
             for lookup in self._paging[index]:
-                teams = lookup.filter.select(delta.teams)
-                if delta.kind == "gained":
-                    lookup.teams = changed(lookup.teams, teams, ())
-                elif delta.kind == "writable":
-                    lookup.writable = changed(lookup.writable, teams, ())
-                elif delta.kind == "lost":
-                    lookup.teams, lookup.writable = (
-                        changed(lookup.teams, (), teams),
-                        changed(lookup.writable, (), teams),
-                    )
-                elif teams:  # a team may have moved from a group that is still to be read to one that has been
-                    lookup.must_restart = True
+                effect = net_effect([delta], lookup.filter.select)
+                lookup.teams = changed(lookup.teams, effect.gained, effect.lost)
+                lookup.writable = changed(lookup.writable, effect.writable, effect.unwritable)
+                # A rerouted team may have moved from a group that is still to be read to one that has been.
+                lookup.must_restart |= bool(effect.rerouted)
 
     def _take_page(self, lookup: Lookup, answer: TeamsAnswer, teams: Teams, writable: Teams) -> None:
         if lookup.resume is None:

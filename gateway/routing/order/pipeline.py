@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
 import anyio.lowlevel
 import msgspec
+from anyio.abc import TaskGroup
 
 from gateway.protocol import events
 from gateway.protocol.errors import GatewayError, Unavailable
@@ -27,10 +28,12 @@ from gateway.routing.order.delivery import Delivery, Restarted
 from gateway.routing.order.inbox import Inbox
 from gateway.routing.order.lobby import Lobby
 from gateway.routing.order.lookups import Lookup, Lookups
-from gateway.routing.presence.trackers import Trackers
 from gateway.routing.settings import RoutingSettings
 from gateway.routing.sockets import Fanout, Socket
+from gateway.routing.tasks import Work, contain
+from gateway.routing.trackers import Trackers
 from gateway.store.presence.attachment import ATTACH_MARKER, Attachment
+from gateway.store.script import Scope
 from gateway.store.subscriber import EventPayload
 
 _SMALL_BACKLOG = 256 * KIB
@@ -38,21 +41,44 @@ _SMALL_BACKLOG = 256 * KIB
 
 @dataclass(slots=True)
 class TenantContext:
-    """What outlives a pipeline."""
+    """What outlives a pipeline, and the one place that holds the current one."""
 
     name: str
     settings: RoutingSettings
     limits: Limits
+    scope: Scope
     sockets: Collection[Socket]
     lobby: Lobby
     fanout: Fanout
-    trackers: Trackers
+    _tasks: TaskGroup
+    pipeline: "Pipeline | None" = None
+
+    def spawn(self, work: Work) -> None:
+        """If the work fails, this tenant is attached again, and no other notices."""
+        self._tasks.start_soon(contain, work, self._restart, name="tenant")
+
+    async def with_pipeline(self, work: Callable[["Pipeline"], Awaitable[object]]) -> None:
+        """Does nothing unless a pipeline runs with open teams. Failed work ends it, and the next starts afresh."""
+        if (pipeline := self.pipeline) is None or pipeline.stale:
+            return
+
+        async def attempt() -> None:
+            try:
+                await work(pipeline)
+            except Unavailable as error:
+                pipeline.inbox.fail(error)
+
+        await contain(attempt, self._restart)
+
+    def _restart(self) -> None:
+        if self.pipeline:
+            self.pipeline.inbox.fail(Restarted("One of the tenant's tasks failed."))
 
 
 class Pipeline:
     """Lasts as long as one attachment. When unsure it raises `Unavailable`, and its sockets wait for the next."""
 
-    def __init__(self, tenant: TenantContext, attachment: Attachment, inbox: Inbox) -> None:
+    def __init__(self, tenant: TenantContext, trackers: Trackers, attachment: Attachment, inbox: Inbox) -> None:
         self.attachment = attachment
         self.inbox = inbox
         self.roster = Roster()
@@ -62,11 +88,11 @@ class Pipeline:
         self._tenant = tenant
         self._pacer = Pacer(self.audiences)
         self._lookups = Lookups(tenant.lobby, attachment, self.roster, self._admit)
-        self._access = AccessUpdates(self.roster, self.audiences, self._lookups, tenant.fanout)
-        self._delivery = Delivery(attachment, self.roster, self.audiences, self._access, tenant.trackers, tenant.fanout)
+        self._access = AccessUpdates(self.audiences, self._lookups, tenant.fanout, trackers.end_lost)
+        self._delivery = Delivery(attachment, self.audiences, self._access, trackers, tenant.fanout)
         self.replay = Replay(attachment, self.roster, self.audiences.segments, self._pacer, inbox.wake)
         self._admissions = Admissions(
-            tenant.lobby, attachment.seen, self.roster, self.audiences, self._access, self.replay, tenant.trackers
+            tenant.lobby, attachment.seen, self.audiences, self._access, self.replay, trackers
         )
         self._barriers: dict[int, asyncio.Future[None]] = {}
         self._waiters: set[asyncio.Future[None]] = set()
@@ -76,8 +102,19 @@ class Pipeline:
         """Every durable message up to here has been queued for the live sockets."""
         return self._delivery.cursor
 
+    @property
+    def has_failed(self) -> bool:
+        return self.inbox.failure is not None
+
+    def check(self) -> None:
+        """Raises what has ended this pipeline, if anything has."""
+        self.inbox.check()
+
     async def run(self, on_settled: Callable[[], Awaitable[None]]) -> None:
-        """Returns once the tenant has no sockets here. Calls `on_settled` when those it began with have their bits."""
+        """Returns once the tenant has no sockets here.
+
+        Calls `on_settled` when Redis has the online bits of all the sockets that waited at the start.
+        """
         await self._skip_to_attachment()
         inbox, lobby, lookups, replay = self.inbox, self._tenant.lobby, self._lookups, self.replay
         sockets = self._tenant.sockets
@@ -127,7 +164,13 @@ class Pipeline:
             await done
         finally:
             self._waiters.remove(done)
-            done = None  # or its error's traceback would lead back to it
+            done = None  # its error's traceback refers to this frame, which would be a cycle
+
+    async def check_access(
+        self, socket: Socket, teams: Iterable[str], on_answer: Callable[[Collection[str]], None]
+    ) -> None:
+        """As `look_up`, with those of the teams that the user reads."""
+        await self.look_up(socket, Filter(frozenset(teams)), lambda lookup: on_answer(lookup.teams))
 
     async def barrier(self) -> None:
         """Waits until everything that Redis has done so far has been handled."""
@@ -147,7 +190,8 @@ class Pipeline:
             self._pacer.departed.append(listener)
             self._admissions.remove(socket)
             self.replay.remove(socket)
-            self._lookups.depart(listener.index)
+            if listener.index is not None:
+                self._lookups.depart(listener.index)
 
     def stop(self) -> None:
         """Sends the live sockets back to the lobby, each with its place in the log."""
@@ -158,7 +202,7 @@ class Pipeline:
         for waiter in self._waiters:
             if not waiter.done():
                 waiter.set_exception(Restarted("The tenant's pipeline has stopped."))
-        # They have a hole between what they got and what is held for them, which only their own cursor describes.
+        # A socket in mid-replay lacks messages before those that are held for it. Only its client knows from where.
         for socket in [*self.replay.ranges]:
             socket.close(Close.TRY_AGAIN, "The replay was interrupted.")
         self._admissions.suspend_all(self.cursor)

@@ -7,21 +7,21 @@ from dataclasses import dataclass, field
 
 from gateway.protocol.errors import Unavailable
 from gateway.routing.audiences.recipients import Parts
-from gateway.routing.presence.tracking import PacedTask, PipelineView, Spawn
-from gateway.routing.sockets import Fanout, Socket
+from gateway.routing.sockets import Socket
+from gateway.routing.tasks import PacedTask
 from gateway.routing.turns import run_in_turns
+from gateway.routing.views import TenantView
 from gateway.store.events import missed
-from gateway.store.script import Scope
 
 _PAUSE = 0.05
 _SECONDS_PER_PING = 0.0001
-"""After a round of pings the next waits so long for each, up to a second, which bounds what answers cost."""
+"""The next round waits this long for each ping of the last, up to a second. That bounds the CPU spent on pongs."""
 _PINGS_PER_STEP = 500
 _MESSAGES_PER_SCRIPT = 500
 
 
 @dataclass(slots=True, eq=False)
-class _Round:
+class _PingRound:
     """One ping for each socket that got any of these messages."""
 
     jobs: dict[str, set[Socket]] = field(default_factory=dict)
@@ -33,17 +33,15 @@ class _Round:
 
 
 class Confirmations:
-    def __init__(self, fanout: Fanout, scope: Scope, spawn: Spawn) -> None:
-        self.pipeline: PipelineView | None = None
-        self._fanout = fanout
-        self._scope = scope
+    def __init__(self, tenant: TenantView) -> None:
+        self._tenant = tenant
         self._sent: list[set[Socket]] = []
-        self._pending = _Round()
-        self._asked: dict[_Round, None] = {}
+        self._pending = _PingRound()
+        self._asked: dict[_PingRound, None] = {}
         self._next_round_at = 0.0
-        self._worker = PacedTask(spawn, self._work, _PAUSE)
-        # Every node does this, since the one that has a recipient's socket may die.
-        self._reporter = PacedTask(spawn, self._report, 0)
+        self._worker = PacedTask(tenant.spawn, self._work, _PAUSE)
+        # Every node reports who missed a message, since the one that has a recipient's socket may die.
+        self._reporter = PacedTask(tenant.spawn, self._report, 0)
 
     def sent(self, parts: Parts) -> None:
         """A message with `notify_offline` has been queued for these. The event that names its job comes next."""
@@ -61,19 +59,20 @@ class Confirmations:
     def _ask(self) -> Iterator[None]:
         if not self._pending.jobs or (now := time.monotonic()) < self._next_round_at:
             return
-        asked, self._pending = self._pending, _Round()
+        asked, self._pending = self._pending, _PingRound()
         asked.expires = now + missed.CONFIRM_SECONDS
         everyone = set[Socket]()
         for sockets in asked.jobs.values():
             everyone |= sockets
             yield
         self._next_round_at = now + min(1, len(everyone) * _SECONDS_PER_PING)
-        while everyone and (pipeline := self.pipeline):
+        while everyone and (pipeline := self._tenant.pipeline):
             listeners = pipeline.roster.listeners
             some = [everyone.pop() for _ in range(min(len(everyone), _PINGS_PER_STEP))]
-            indexes = {socket: listeners[socket].index for socket in some if socket in listeners}
+            live = filter(None, map(listeners.get, some))
+            indexes = {listener.socket: listener.index for listener in live if listener.index is not None}
             asked.indexes |= indexes
-            self._fanout.confirm(indexes, asked.answered.add)
+            self._tenant.fanout.confirm(indexes, asked.answered.add)
             yield
         self._asked[asked] = None
         self._worker.wake()
@@ -83,12 +82,12 @@ class Confirmations:
         removals: list[missed.Removal] = []
         await run_in_turns(self._collect(removals))
         with suppress(Unavailable):  # then they are reported as missed, which is the safe side
-            await missed.remove(self._scope, removals)
+            await missed.remove(self._tenant.scope, removals)
         if self._asked or self._pending.jobs:
             self._worker.wake()
 
     async def _report(self) -> None:
-        await missed.report_pending(self._scope)
+        await missed.report_pending(self._tenant.scope)
 
     def _collect(self, removals: list[missed.Removal]) -> Iterator[None]:
         for asked in [*self._asked]:

@@ -9,8 +9,8 @@ from contextlib import suppress
 from gateway.protocol.errors import Unavailable
 from gateway.protocol.events import SocketsWanted
 from gateway.protocol.subscriptions import UNFILTERED, Filter
-from gateway.routing.audiences.roster import Listener
-from gateway.routing.presence.tracking import PipelineView
+from gateway.routing.audiences.listener import Listener
+from gateway.routing.views import PipelineView
 from gateway.store.presence.attachment import node_of
 from gateway.store.users import sockets
 from gateway.store.users.sockets import FilterInfo, SocketInfo

@@ -1,0 +1,51 @@
+"""What a tenant tracks about its sockets besides their teams, behind the few calls that hub and pipeline make."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from gateway.protocol import events
+from gateway.routing.presence.confirmations import Confirmations
+from gateway.routing.presence.here import Here
+from gateway.routing.presence.socket_queries import answer_query
+from gateway.routing.presence.watches import Watches
+from gateway.routing.sockets import Socket
+from gateway.routing.views import TenantView
+
+
+class Trackers:
+    """They outlive a pipeline."""
+
+    def __init__(self, tenant: TenantView) -> None:
+        self.watches = Watches(tenant)
+        self.here = Here(tenant)
+        self.confirmations = Confirmations(tenant)
+        self._feeds = self.watches, self.here
+        self._tenant = tenant
+
+    def pipeline_changed(self) -> None:
+        for feed in self._feeds:
+            feed.pipeline_changed()
+
+    def readmitted(self, socket: Socket) -> None:
+        for feed in self._feeds:
+            if feed.is_suspended(socket):
+                self._tenant.spawn(partial(self._tenant.with_pipeline, partial(feed.restore, socket)))
+
+    def remove(self, socket: Socket) -> None:
+        for feed in self._feeds:
+            feed.end(socket)
+
+    def end_lost(self, socket: Socket, deltas: list[events.Delta]) -> None:
+        for feed in self._feeds:
+            feed.end_lost(socket, deltas)
+
+    def apply(self, event: events.ChannelEvent) -> Iterator[None]:
+        match event:
+            case events.ConfirmationsWanted():
+                yield from self.confirmations.expect(event.jobs)
+            case events.SocketsWanted() if pipeline := self._tenant.pipeline:
+                self._tenant.spawn(partial(answer_query, pipeline, event))
+            case _:
+                for feed in self._feeds:
+                    if feed.is_followed:
+                        feed.apply(event)
