@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from msgspec import Raw as Raw
 
     from gateway.client.client import Client as Client
-    from gateway.client.view import Frame as Frame
+    from gateway.client.received import Frame as Frame
     from gateway.protocol.backend_events import Event as Event
     from gateway.protocol.errors import BadRequest as BadRequest
     from gateway.protocol.errors import Conflict as Conflict
@@ -53,7 +53,7 @@ _MODULES = {
     "SyncBackend": "gateway.sdk.sync_backend",
     "SyncTenant": "gateway.sdk.sync_backend",
     "Client": "gateway.client.client",
-    "Frame": "gateway.client.view",
+    "Frame": "gateway.client.received",
 }
 
 if not TYPE_CHECKING:

@@ -1,6 +1,7 @@
 """A user's connection to a gateway, for bots and tests."""
 
 import asyncio
+import copy
 import math
 import uuid
 from collections.abc import Callable, Iterable, Mapping
@@ -9,11 +10,12 @@ from typing import Any, Self
 
 import msgspec
 
-from gateway.client.connection import Connection, ConnectionListener, LinkOptions
+from gateway.client.connection import ConnectionListener, GatewayConnection, LinkOptions
+from gateway.client.received import Fields, Frame, TeamRights, UnreadFrames
+from gateway.client.sends import Sends
 from gateway.client.subscriptions import Matcher, Subscriptions, matcher, names_of
 from gateway.client.team_requests import TeamRequest, TeamRequests
 from gateway.client.tokens import Tokens, TokenSource
-from gateway.client.view import Fields, Frame, TeamRights, UnreadFrames
 from gateway.protocol import json
 from gateway.protocol.errors import BadRequest, GatewayError, Unavailable
 from gateway.protocol.ids import Id, parse_id, parse_ids
@@ -61,12 +63,12 @@ class Client:
         self._user: str | None = None
         self._rights = TeamRights()
         self._unread = UnreadFrames()
-        self._sending = asyncio.Lock()
         options = LinkOptions(timeout, min_delay, max_delay, ssl, on_disconnect)
         listener = ConnectionListener(
             self._opening, self._receive, lambda: self._unread.characters < _UNREAD_CHARACTERS
         )
-        self._connection = connection = Connection(url, Tokens(token, timeout), options, listener)
+        self._connection = connection = GatewayConnection(url, Tokens(token, timeout), options, listener)
+        self._sends = Sends(connection, timeout)
         self._watches = TeamRequests(connection, "unwatch", 0, self._watch_accepted)
         self._entries = TeamRequests(connection, "exit", _STATE_INTERVAL, self._entry_accepted)
         self._subscriptions: Subscriptions | None = None
@@ -99,25 +101,23 @@ class Client:
         return self._unread.cursor if self._unread else self._cursor
 
     async def send(self, data: object, *, teams: Iterable[Id], id: Id | None = None, durable: bool = True) -> str:
-        """Publishes as the user, once however often the link breaks, and returns the message's id.
+        """Publishes as the user, in order, and once however often the link breaks. Returns the message's id.
 
-        After `Unavailable` the outcome is unknown. Sending again with the error's `id` cannot publish twice.
+        A durable send waits out the rate limit. After `Unavailable` the outcome is unknown, and sending again with the
+        error's `id` cannot publish twice.
         """
         name = uuid.uuid4().hex if id is None else parse_id(id, "message")
-        deadline = asyncio.get_running_loop().time() + self._timeout
         try:
             fields = {"op": "send", "teams": parse_ids(teams, "team"), "id": name, "durable": durable}
-            fields["data"] = self._encode(data, "data")
-            async with self._sending:  # one at a time, or a retry could change their order
-                await self._connection.request(lambda: fields, deadline=deadline)
+            await self._sends.send({**fields, "data": self._encode(data, "data")})
         except GatewayError as error:
-            failure = type(error)(str(error))  # the error that has ended a client is shared by all calls
+            failure = copy.copy(error)  # all calls share the error that has ended a client
             failure.id = name
             raise failure from None
         return name
 
     async def typing(self, team: Id) -> None:
-        """Dropped while there is no link, since it would be out of date afterwards."""
+        """Tells the team's other users. Without a link the notice is dropped, since it would soon be out of date."""
         await self._connection.transmit(json.encode({"op": "typing", "team": parse_id(team, "team")}, "frame"))
 
     async def subscribe(
@@ -200,8 +200,8 @@ class Client:
         return frame
 
     def _encode(self, value: object, what: str) -> msgspec.Raw:
-        """At the call, so that a retry sends what the caller meant."""
-        # Read back, since the caller's own `Raw` may be broken, or close the value and add fields to the request.
+        """Encodes a value when it is given, so that a retry does not see the caller's later changes to it."""
+        # It is decoded again, since a caller's `Raw` may be broken, or end early and add fields to the request.
         return json.decode(_ONE_VALUE, json.encode(value, what, self._encoder), what)
 
     def _require_subscriptions(self) -> Subscriptions:
@@ -218,7 +218,7 @@ class Client:
         request.result()
 
     async def _undo(self, request: asyncio.Task[None] | None) -> None:
-        """The end of a link undoes everything too, so this neither waits for a link nor fails with one."""
+        """Waits for an unsubscribe, unwatch or exit only while the link lasts, since its end has the same effect."""
         if request and self.connected:
             link_ends = self._connection.start(self._connection.pause(self._timeout))
             await asyncio.wait([request, link_ends], return_when=asyncio.FIRST_COMPLETED)
@@ -304,5 +304,5 @@ def _by_tab(entries: list[Fields]) -> dict[tuple[str, str], Fields]:
 
 
 def _user_set(users: Iterable[Id] | None) -> list[str] | None:
-    """Sorted, so that `unwatch` finds its `watch` whatever the order."""
+    """The users of a watch, sorted so that `unwatch` finds it whatever their order."""
     return None if users is None else sorted(set(parse_ids(users, "user")))

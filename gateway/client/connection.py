@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import math
-import random
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -15,14 +14,15 @@ from typing import Any, NamedTuple
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidStatus, InvalidURI
 
+from gateway.client.received import Fields, Frame
 from gateway.client.tokens import ClientEnded, Tokens, other_user
-from gateway.client.view import Fields, Frame
 from gateway.protocol import json
 from gateway.protocol.errors import BadRequest, Forbidden, GatewayError, RateLimited, Unavailable
 from gateway.protocol.frames import Close
 from gateway.protocol.limits import KIB
+from gateway.scheduling.backoff import Backoff
 
-_ERRORS = {error.code: error for error in (BadRequest, Forbidden, RateLimited, Unavailable)}
+_ERRORS = {error.code: error for error in (BadRequest, Forbidden)}
 _STEADY_SECONDS = 10
 """A link that ends sooner counts as a failed attempt, so that a client which is thrown out at once backs off."""
 
@@ -45,12 +45,12 @@ class LinkOptions:
 
 
 @dataclass(slots=True)
-class _Request:
+class _SentRequest:
     accept: Callable[[Frame], None] | None
     answer: Frame | None = None
 
 
-class Connection:
+class GatewayConnection:
     def __init__(self, url: str, tokens: Tokens, options: LinkOptions, listener: ConnectionListener) -> None:
         self.socket: ClientConnection | None = None
         """Set from the welcome to the end of the link."""
@@ -63,11 +63,13 @@ class Connection:
         self._options = options
         self._listener = listener
         self._welcomed_at = math.inf
+        self._revoked_for: float | None = None
+        """If the latest link's token was revoked, the seconds until a new one gets in."""
         self._max_frame_bytes = 64 * KIB
         self._failure: Exception | None = None
         self._last_cause: Exception | None = None
         self._refs = itertools.count(1)
-        self._requests: dict[int, _Request] = {}
+        self._requests: dict[int, _SentRequest] = {}
         self._changed = asyncio.Event()
         self._main: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -123,11 +125,16 @@ class Connection:
         self._changed.clear()
 
     async def pause(self, seconds: float) -> None:
-        """Ends early when a link begins or ends."""
+        """Waits, but no longer than until a link begins or ends."""
         socket = self.socket
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self.until(lambda: self.socket is not socket)
+
+    async def sleep_until(self, moment: float) -> None:
+        """Waits until the loop's clock reaches `moment`. It raises if the client ends meanwhile."""
+        while (left := moment - asyncio.get_running_loop().time()) > 0:
+            await self.pause(left)
 
     async def report_failure(self, request: asyncio.Task[None], **fields: str) -> None:
         """Tells the reader if a request that no call waits for is refused."""
@@ -154,10 +161,10 @@ class Connection:
         `build` is called for each attempt, and gives None if there is nothing left to ask. `accept` gets the `ok`
         before any later frame is handled.
         """
-        cause = "There was no link to the gateway, or no answer."
+        cause, backoff = "There was no link to the gateway, or no answer.", self._backoff()
         with suppress(TimeoutError):
             async with asyncio.timeout_at(deadline):
-                for attempts in itertools.count():
+                while True:
                     await asyncio.sleep(0)  # a deadline that has passed takes effect here, before anything is sent
                     self.check_open()
                     await self.until(lambda: self.socket)
@@ -169,19 +176,21 @@ class Connection:
                         return
                     if answer.get("reason") == "other_user":
                         raise other_user()
-                    if not _is_temporary(answer["code"], fields["op"]):
-                        raise _ERRORS.get(answer["code"], GatewayError)(answer["message"])
-                    cause = answer["message"]
-                    await self.pause(self._delay(attempts))
+                    code, cause, retry_after = answer["code"], answer["message"], answer.get("retry_after", 0)
+                    if code == RateLimited.code and fields["op"] == "send":
+                        raise RateLimited(cause, retry_after)
+                    if code not in (RateLimited.code, Unavailable.code):
+                        raise _ERRORS.get(code, GatewayError)(cause)
+                    await self.pause(self._delay(backoff, retry_after))
         raise Unavailable(f"The request was not confirmed within {self._options.timeout:g} s. {cause}")
 
     async def _ask(self, fields: Fields, accept: Callable[[Frame], None] | None) -> Frame | None:
-        """None if the link ended first."""
+        """Sends a request once. Returns its answer, or None if the link ended first."""
         ref, socket = next(self._refs), self.socket
         payload = json.encode({"ref": ref, **fields}, "frame")
         if (size := len(payload)) > (limit := self._max_frame_bytes):
             raise BadRequest(f"The {fields['op']} is {size} bytes; the gateway's limit (max_frame_bytes) is {limit}.")
-        request = self._requests[ref] = _Request(accept)
+        request = self._requests[ref] = _SentRequest(accept)
         try:
             self.notify()
             await self.transmit(payload)
@@ -201,9 +210,9 @@ class Connection:
         self._end(error if isinstance(error, Exception) else Unavailable("The client is closed."))
 
     async def _stay_connected(self) -> None:
-        attempts = 0
+        backoff = self._backoff()
         while True:
-            self._welcomed_at = math.inf
+            self._welcomed_at, self._revoked_for = math.inf, None
             try:
                 await self._hold_link()
             except Exception as error:
@@ -211,9 +220,8 @@ class Connection:
                 if self._options.on_disconnect:
                     self._options.on_disconnect(self._last_cause)
             if not self.identity or time.monotonic() - self._welcomed_at > _STEADY_SECONDS:
-                attempts = 0
-            await asyncio.sleep(self._delay(attempts))
-            attempts += 1
+                backoff.reset()
+            await asyncio.sleep(self._delay(backoff, self._revoked_for or 0))
 
     def _cause_if_temporary(self, error: Exception) -> Exception:
         """Returns the cause if another attempt may help, and else raises it.
@@ -225,7 +233,8 @@ class Connection:
             if close.code not in (Close.BAD_TOKEN, Close.KICKED):
                 return Unavailable(cause)
             # Tokens are refused for some seconds after a disconnect, also those of a user who signs in again.
-            if close.code == Close.BAD_TOKEN and self._tokens.renewable and (self.identity or "revoked" in cause):
+            new_token_may_help = self.identity or self._revoked_for is not None
+            if close.code == Close.BAD_TOKEN and self._tokens.renewable and new_token_may_help:
                 self._tokens.renew_at = 0
                 return Forbidden(cause)
             raise Forbidden(cause) from None
@@ -240,8 +249,14 @@ class Connection:
             raise Unavailable(f"Cannot connect to {self._url}: {error}") from None
         raise error
 
-    def _delay(self, attempts: int) -> float:
-        return random.uniform(0, min(self._options.max_delay, self._options.min_delay * 2 ** min(attempts, 20)))
+    def _backoff(self) -> Backoff:
+        return Backoff(self._options.min_delay, self._options.max_delay)
+
+    def _delay(self, backoff: Backoff, retry_after: float) -> float:
+        """If the gateway has asked for a wait of `retry_after` seconds, the delay does not grow."""
+        if retry_after:
+            backoff.reset()
+        return min(self._options.max_delay, retry_after) + backoff.next_delay()
 
     async def _hold_link(self) -> None:
         if time.time() >= self._tokens.renew_at:
@@ -252,11 +267,14 @@ class Connection:
         ) as socket:
             renewing = None
             try:
-                with suppress(ConnectionClosed):  # reading tells why
+                with suppress(ConnectionClosed):  # the next read raises it again, with the close code
                     auth = {"op": "auth", "token": self._tokens.current, **self._listener.opening()}
                     await socket.send(json.encode(auth, "frame").decode())
                 while True:
                     frame = await self._read(socket)
+                    if frame.get("reason") == "revoked" and "ref" not in frame:
+                        self._revoked_for = frame["retry_after"]
+                        continue
                     if frame["op"] == "welcome":
                         self._welcomed(socket, frame)
                         renewing = self.start(self._keep_token_fresh())
@@ -295,21 +313,16 @@ class Connection:
         self.notify()
 
     async def _keep_token_fresh(self) -> None:
-        attempts = 0
+        backoff = self._backoff()
         while self._tokens.renewable:
             await asyncio.sleep(self._tokens.renew_at - time.time())
             try:
                 await self._tokens.renew()
                 await self.request(lambda: {"op": "auth", "token": self._tokens.current})
-                attempts = 0
+                backoff.reset()
             except ClientEnded as error:
                 return self._end(error)
             except Exception:  # the old token may last until a later attempt; if not, the link ends and says why
                 self._tokens.renew_at = 0
-                await asyncio.sleep(self._delay(attempts := attempts + 1))
+                await backoff.sleep()
         return None
-
-
-def _is_temporary(code: str, op: str) -> bool:
-    """Whether a refusal is worth another attempt. A send or a watch over its limit is the caller's to handle."""
-    return code == Unavailable.code or (code == RateLimited.code and op not in ("send", "watch"))

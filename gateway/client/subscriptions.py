@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from gateway.client.connection import Connection
-from gateway.client.view import Fields, Frame
+from gateway.client.connection import GatewayConnection
+from gateway.client.received import Fields, Frame
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.ids import Id, parse_ids
 
@@ -39,7 +39,7 @@ def _filter_of(names: Iterable[Name]) -> Fields:
 
 
 @dataclass(slots=True, eq=False)
-class _Subscription:
+class _HeldName:
     count: int
     confirmed: bool
     request: asyncio.Task[None] | None = None
@@ -52,17 +52,17 @@ class _CatchUp:
 
 
 class Subscriptions:
-    def __init__(self, connection: Connection, names: list[Name], on_teams: TeamsListener) -> None:
+    def __init__(self, connection: GatewayConnection, names: list[Name], on_teams: TeamsListener) -> None:
         self._connection = connection
         self._on_teams = on_teams
-        self._held = {name: _Subscription(count=1, confirmed=True) for name in names}
+        self._held = {name: _HeldName(count=1, confirmed=True) for name in names}
         self._unfinished: dict[Name, asyncio.Task[None]] = {}
         """The last unfinished request about each name."""
         self._catch_ups: set[_CatchUp] = set()
 
     def add(self, names: list[Name], cursor: str | None) -> asyncio.Task[None]:
         added = [name for name in names if name not in self._held]
-        self._held |= {name: _Subscription(count=0, confirmed=False) for name in added}
+        self._held |= {name: _HeldName(count=0, confirmed=False) for name in added}
         held = self._select(names)
         for subscription in held.values():
             subscription.count += 1
@@ -93,7 +93,7 @@ class Subscriptions:
             is_held = matcher(self._held)
             self._on_teams(lambda team: not is_held(team), {}, False)
 
-        forget_teams()  # now, and again at the answer, since an `access` frame may still name them until then
+        forget_teams()  # and again at the answer, since an `access` frame may bring the teams back until then
         return self._in_turn(ended, lambda: self._connection.request(lambda: fields, forget_teams))
 
     def confirmed(self) -> Matcher:
@@ -111,7 +111,7 @@ class Subscriptions:
         return _filter_of(self._confirmed_names())
 
     def is_repeat(self, frame: Frame) -> bool:
-        """A catch-up that a break has cut short starts over, and brings messages that the reader has had."""
+        """Whether the reader has had this message. A catch-up that a break cut short starts over, and repeats some."""
         if "data" not in frame:
             return False
         place, is_repeat = frame.get("position", frame.get("cursor")), False
@@ -158,10 +158,10 @@ class Subscriptions:
         self._unfinished |= dict.fromkeys(names, request)
         return request
 
-    def _select(self, names: list[Name]) -> dict[Name, _Subscription]:
+    def _select(self, names: list[Name]) -> dict[Name, _HeldName]:
         return {name: self._held[name] for name in names if name in self._held}
 
-    def _still_held(self, earlier: dict[Name, _Subscription]) -> list[Name]:
+    def _still_held(self, earlier: dict[Name, _HeldName]) -> list[Name]:
         return [name for name, subscription in earlier.items() if self._held.get(name) is subscription]
 
     def _confirmed_names(self) -> list[Name]:

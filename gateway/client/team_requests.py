@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gateway.client.connection import Connection
-from gateway.client.view import Fields, Frame
+from gateway.client.connection import GatewayConnection
+from gateway.client.received import Fields, Frame
 from gateway.protocol.errors import Forbidden, GatewayError
 
 
@@ -15,7 +15,7 @@ class TeamRequest:
     wanted: Fields | None = None
     accepted: Fields | None = None
     socket: object = None
-    """The one on which `accepted` was sent."""
+    """The socket on which `accepted` was sent."""
     members: dict[Any, Any] | None = None
     """Who is online or here, from the first answer on."""
     calls: list[list[str] | None] = field(default_factory=list)
@@ -27,7 +27,7 @@ class TeamRequests:
 
     def __init__(
         self,
-        connection: Connection,
+        connection: GatewayConnection,
         undo_op: str,
         interval: float,
         on_accept: Callable[[str, TeamRequest, Frame], None],

@@ -45,7 +45,7 @@ class Tokens:
 
 
 def _seconds_left(token: str) -> float:
-    """By this machine's clock where that is plausible, and else the token's whole lifetime."""
+    """The time until the token expires. If this machine's clock makes that impossible, its whole lifetime."""
     try:
         claims: dict[str, Any] = jwt.decode(token, options={"verify_signature": False})
         left, lifetime = float(claims["exp"] - time.time()), float(claims["exp"] - claims["iat"])

@@ -42,6 +42,35 @@ async def test_a_listener_may_throw_or_close_the_client(run, relay):
         assert await program.end() == (0, "")
 
 
+async def test_it_works_in_a_vue_ref_behind_any_proxy_and_taken_apart(run):
+    script = """
+        import { reactive, ref } from "vue";
+        const isObject = (value) => typeof value === "object" && value !== null && !(value instanceof Set);
+        const deep = (value) => new Proxy(value, {
+          get: (target, key, receiver) => {
+            const found = Reflect.get(target, key, receiver);
+            return isObject(found) ? deep(found) : found;
+          },
+        });
+        for (const wrap of [(client) => ref(client).value, (client) => new Proxy(client, {}), deep]) {
+          const client = wrap(new Client(url, reactive({ token, WebSocket, subscribe: {} })));
+          const { on, send } = client;
+          const heard = new Promise((resolve) => on("user_message", ({ data }) => resolve(data)));
+          await client.subscribe(reactive({ teams: ["eng"] }));
+          await Promise.all([client.watch("eng"), client.enter("eng", reactive({ line: 1 }))]);
+          await send(reactive({ text: "hello" }), reactive({ teams: ["eng"] }));
+          const { state } = client.here("eng").find(({ tab }) => tab === client.tab);
+          const seen = [await heard, state, client.online("eng"), client.writable.has("eng")];
+          client.close();
+          console.log(JSON.stringify([...seen, client.state]));
+        }
+    """
+    async with run(script) as program:
+        for _ in range(3):
+            assert await program.frame() == [{"text": "hello"}, {"line": 1}, ["ada"], True, "closed"]
+        assert await program.end() == (0, "")
+
+
 async def test_it_needs_none_of_the_globals_that_react_native_lacks(run):
     script = """
         for (const name of ["crypto", "TextEncoder", "TextDecoderStream", "URL", "atob"]) delete globalThis[name];
@@ -131,13 +160,13 @@ def test_the_package_holds_the_client_its_types_and_its_licence(node_project):
     with tarfile.open(package) as files:
         names = {name.removeprefix("package/") for name in files.getnames()}
     modules = {path.name for path in SOURCE.glob("*.js")}
-    assert names - modules == {"LICENSE", "README.md", "package.json", "types/client.d.ts", "types/errors.d.ts"}
+    assert names - modules == {"LICENSE", "README.md", "package.json", "types/client.d.ts", "types/values.d.ts"}
     assert (SOURCE / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()
 
 
 def test_the_types_hold_and_their_declarations_are_current(node_project, tmp_path):
     tsc = node_project / "node_modules/.bin/tsc"
     subprocess.run([tsc, "--project", SOURCE, "--outDir", tmp_path], check=True)
-    for name in "client.d.ts", "errors.d.ts":
+    for name in "client.d.ts", "values.d.ts":
         assert (tmp_path / name).read_text() == (SOURCE / "types" / name).read_text(), "Run scripts/client-types"
     subprocess.run([tsc, "--noEmit", "--strict", "--module", "nodenext", "typed.ts"], cwd=node_project, check=True)

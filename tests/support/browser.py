@@ -1,10 +1,13 @@
 """The Chromium on PATH, driven by Playwright."""
 
+import json
 import signal
 from contextlib import asynccontextmanager, contextmanager
 
 from playwright.async_api import async_playwright, expect
+from websockets.asyncio.client import connect
 
+from tests.support.programs import running
 from tests.support.waiting import PATIENCE, require_program
 
 MARKUP = '<img src=x onerror="document.title=1"><b>/&amp;?#'
@@ -27,6 +30,28 @@ async def browser_page(*flags, **options):
         finally:
             await browser.close()
     assert not faults
+
+
+@asynccontextmanager
+async def plain_tab(profile):
+    """A function that calls a tab's DevTools. Playwright turns off the back/forward cache, and lets no page freeze."""
+    flags = "--headless", "--no-sandbox", "--no-proxy-server", "--disable-background-networking"
+    command = require_program("chromium"), *flags, "--remote-debugging-port=0", f"--user-data-dir={profile}"
+    async with running("sh", "-c", 'exec "$@" 2>&1', "sh", *command) as chromium:
+        while not (line := await chromium.line()).startswith("DevTools listening on "):
+            pass
+        async with connect(line.split()[-1], proxy=None) as socket:
+            session = {}
+
+            async def call(method, **parameters):
+                await socket.send(json.dumps({"id": 1, "method": method, "params": parameters, **session}))
+                while "id" not in (answer := json.loads(await socket.recv())):
+                    pass
+                return answer.get("result", answer)
+
+            target = await call("Target.createTarget", url="about:blank")
+            session |= await call("Target.attachToTarget", **target, flatten=True)
+            yield call
 
 
 async def overflows_a_phone(page):

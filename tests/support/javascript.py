@@ -116,7 +116,7 @@ class NodeClient:
         async for text in self.process.stdout:
             line = json.loads(text)
             if error := (fields := line.get("error")) and _ERRORS[fields["code"]](fields["message"]):
-                error.id = fields.get("id")
+                error.id, error.retry_after = fields.get("id"), fields.get("retryAfter")
             if members := line.get("members"):
                 self.tab, self.transport = members["tab"], members.get("transport")
                 self.teams, self.writable = set(members["teams"]), set(members["writable"])

@@ -1,6 +1,10 @@
 """The JavaScript client in a real browser."""
 
+import json
+
+from tests.support.browser import plain_tab
 from tests.support.peer import make_token
+from tests.support.waiting import settles_on
 
 
 async def test_a_browser_misses_nothing_when_its_gateway_is_killed_and_restarted(page, shared_redis, acme, start_node):
@@ -41,3 +45,53 @@ async def test_browsers_that_are_dropped_together_come_back_spread_out(page, nod
         }"""
     )
     assert len(set(delays)) == 40 and 0 <= min(delays) < 400 and 600 < max(delays) <= 1000
+
+
+ENTER = """async ([token, transport]) => {
+    const { Client } = await import("/client.js");
+    window.client = new Client("/ws", { token, tab: location.search, transports: [transport], minDelay: 30_000 });
+    window.seen = [];
+    client.on("message", ({ data }) => seen.push(data));
+    await client.enter("eng");
+}"""
+
+
+async def test_a_page_that_is_put_away_or_frozen_lets_go_and_resumes(node, acme, tmp_path):
+    await acme.join("developers", ["ada"])
+    await acme.grant("developers", ["eng"])
+    address = f"http://127.0.0.1:{node.port}/healthz"
+
+    async def tabs():
+        return [entry.tab for entry in await acme.here("eng")]
+
+    async def misses(data):
+        await settles_on(tabs, [])
+        await settles_on(lambda: acme.online("eng"), [])
+        await acme.publish(data, teams=["eng"])
+
+    async with plain_tab(tmp_path) as devtools:
+
+        async def value(expression):
+            answer = await devtools("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
+            return answer.get("result", {}).get("value")
+
+        async def visit(url):
+            await devtools("Page.navigate", url=url)
+            await settles_on(lambda: value("document.readyState === 'complete' && location.href"), url)
+
+        for transport in "websocket", "sse":
+            for number in range(7):  # one more than a browser's connections to a host
+                await visit(f"{address}?{number}")
+                await value(f"({ENTER})({json.dumps([make_token(acme.name, 'ada'), transport])})")
+                await settles_on(tabs, [f"?{number}"])
+            await visit(address)
+            await misses("while put away")
+            await value("history.back()")
+            await settles_on(tabs, ["?6"])
+            await settles_on(lambda: value("seen"), ["while put away"])
+
+            await devtools("Page.setWebLifecycleState", state="frozen")
+            await misses("while frozen")
+            await devtools("Page.setWebLifecycleState", state="active")
+            await settles_on(tabs, ["?6"])
+            await settles_on(lambda: value("seen"), ["while put away", "while frozen"])

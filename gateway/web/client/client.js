@@ -1,9 +1,9 @@
 // Bitmap Gateway's client for browsers, Node and React Native. scripts/client-types generates its declarations.
-import { Connection } from "./connection.js";
-import { badRequest, GatewayError } from "./errors.js";
+import { GatewayConnection } from "./connection.js";
+import { Sends } from "./sends.js";
 import { matcher, namesOf, requireFilter, Subscriptions } from "./subscriptions.js";
 import { tabKey, TeamRequests, watchedUsers } from "./team-requests.js";
-import { copyJson, ignore, isSame, randomId, refuseUnknown, toId, toIds, without } from "./values.js";
+import { badRequest, bindMethods, copyJson, GatewayError, ignore, isSame, randomId, refuseUnknown, toId, toIds, without } from "./values.js";
 
 /** @import { Fields, Link } from "./links.js" */
 /** @import { AcceptListener } from "./team-requests.js" */
@@ -56,7 +56,7 @@ const OPENING_FILTER_BYTES = { websocket: 32_000, sse: 6000 };
 export { GatewayError };
 
 /**
- * Sorted, so that `unwatch` finds its `watch` whatever the order.
+ * The users of a watch, sorted so that `unwatch` finds it whatever their order.
  * @param {Id[] | null} [users]
  */
 function userSet(users) {
@@ -77,18 +77,17 @@ export class Client {
   teams = new Set();
   /** @type {ReadonlySet<string>} Those of `teams` that the user can send to. */
   writable = new Set();
-  /** @type {string | undefined} The last one seen. */
+  /** @type {string | undefined} The last cursor seen. */
   cursor;
 
   #connection;
+  #sends;
   /** @type {Subscriptions | undefined} */
   #subscriptions;
   /** @type {TeamRequests<string>} */
   #watches;
   /** @type {TeamRequests<EnteredTab>} */
   #entries;
-  /** @type {Promise<unknown>} */
-  #lastSend = Promise.resolve();
   /** @type {Map<string, Set<Function>>} */
   #listeners = new Map(KINDS.map((kind) => [kind, new Set()]));
 
@@ -97,11 +96,12 @@ export class Client {
    * @param {Options} options
    */
   constructor(url, { cursor, subscribe, tab = randomId(), ...options }) {
+    bindMethods(this, Client);
     this.cursor = cursor ?? undefined;
     if (typeof (cursor ?? "") !== "string") throw new TypeError("The cursor option must be text.");
     this.tab = toId(tab, "tab");
     const filter = subscribe && namesOf(subscribe);
-    const connection = (this.#connection = new Connection(url, options, {
+    const connection = (this.#connection = new GatewayConnection(url, options, {
       opening: (transport) => {
         const subscribe = this.#subscriptions?.opening(OPENING_FILTER_BYTES[transport], this.cursor);
         return { cursor: this.cursor, tab: this.tab, subscribe };
@@ -109,6 +109,7 @@ export class Client {
       onFrame: (frame, text) => this.#receive(frame, text),
       onDown: (state, error) => this.#setState(state, error),
     }));
+    this.#sends = new Sends(connection);
     this.#subscriptions = filter && new Subscriptions(connection, filter, this.#replaceTeams.bind(this));
     this.#watches = new TeamRequests(connection, "unwatch", 0, this.#watchAccepted.bind(this));
     this.#entries = new TeamRequests(connection, "exit", STATE_INTERVAL_MS, this.#entryAccepted.bind(this));
@@ -137,7 +138,7 @@ export class Client {
   }
 
   /**
-   * Publishes as the user, once however often the link breaks.
+   * Publishes as the user, in order, and once however often the link breaks. A durable send waits out the rate limit.
    * @param {unknown} data
    * @param {{teams: Id[], id?: Id, durable?: boolean}} options
    * @returns {Promise<string>} The message's id.
@@ -147,21 +148,17 @@ export class Client {
     id = toId(id ?? randomId(), "message");
     try {
       refuseUnknown(unknown);
-      const fields = { op: "send", teams: toIds(teams, "team"), id, durable, data: copyJson(data, "data") };
-      const deadline = Date.now() + this.#connection.timeout;
-      // One at a time, or a retry could change their order.
-      const sent = this.#lastSend.then(() => this.#connection.request(() => fields, ignore, deadline));
-      this.#lastSend = sent.catch(ignore);
-      await sent;
+      await this.#sends.add({ op: "send", teams: toIds(teams, "team"), id, durable, data: copyJson(data, "data") });
       return id;
     } catch (error) {
-      const { code, message } = /** @type {GatewayError} */ (error);
-      throw Object.assign(new GatewayError(code, message), { id });
+      // A copy, since all calls share the error that has ended a client.
+      const { code, message, retryAfter } = /** @type {GatewayError} */ (error);
+      throw Object.assign(new GatewayError(code, message, retryAfter), { id });
     }
   }
 
   /**
-   * Dropped while there is no link, since it would be out of date afterwards.
+   * Tells the team's other users. Without a link the notice is dropped, since it would be out of date afterwards.
    * @param {Id} team
    */
   typing(team) {
@@ -261,7 +258,7 @@ export class Client {
   }
 
   /**
-   * The end of a link undoes everything too, so this neither waits for a link nor fails with one.
+   * Waits for an unsubscribe, unwatch or exit only while the link lasts, since the link's end has the same effect.
    * @param {Promise<unknown>} request
    */
   async #undo(request) {
@@ -298,7 +295,7 @@ export class Client {
   }
 
   /**
-   * Without `text`, the frame is the client's own report of what changed during a break.
+   * Applies a frame, and tells the listeners. One without `text` is the client's own report of changes during a break.
    * @param {Fields} frame
    */
   #receive(frame, text = JSON.stringify(frame)) {

@@ -1,7 +1,6 @@
 // Staying connected: transports, tokens, and repeating requests.
-import { badRequest, GatewayError } from "./errors.js";
-import { BAD_TOKEN, KICKED, NO_CLOSE_FRAME, NORMAL, SocketLink, StreamLink } from "./links.js";
-import { ignore, refuseUnknown, utf8Length } from "./values.js";
+import { BAD_TOKEN, KICKED, NO_CLOSE_FRAME, NORMAL, SocketLink, StreamLink, SUSPENDED } from "./links.js";
+import { badRequest, GatewayError, ignore, refuseUnknown, utf8Length } from "./values.js";
 
 /** @import { Options, State, Transport } from "./client.js" */
 /** @import { Ending, Fields, Link, Opening } from "./links.js" */
@@ -20,7 +19,7 @@ const STEADY_MS = 10_000;
  */
 
 /** Keeps one link to the gateway open and its token fresh, and repeats requests over it until they are answered. */
-export class Connection {
+export class GatewayConnection {
   /** @type {Link | undefined} Set from its welcome to its end. */
   link;
   /** @type {GatewayError | undefined} Why the client has ended. */
@@ -37,6 +36,9 @@ export class Connection {
   /** @type {string | undefined} Whom the first token claims to be for. */
   #claimedIdentity;
   #maxFrameBytes = Infinity;
+  /** Whether the page is frozen, or in the browser's back/forward cache. */
+  #isSuspended = false;
+  #ended = new AbortController();
   /** @type {((ending: Ending) => void) | undefined} */
   #endLink;
   #lastRef = 0;
@@ -70,6 +72,7 @@ export class Connection {
     this.#options = { token, minDelay, maxDelay, WebSocket, transports };
     this.#token = typeof token === "string" ? token : undefined;
     this.#listener = listener;
+    if (typeof globalThis.document?.addEventListener === "function") this.#followPage();
     this.#stayConnected();
   }
 
@@ -77,6 +80,7 @@ export class Connection {
   end(error) {
     if (this.failure) return;
     this.failure = error;
+    this.#ended.abort();
     this.#endLink?.({ code: NORMAL, reason: "" });
     this.#wakeAll();
     this.#listener.onDown("closed", error);
@@ -92,7 +96,7 @@ export class Connection {
   }
 
   /**
-   * Ends early when a link begins or ends, or when `signal` settles.
+   * Waits, but no longer than until a link begins or ends, the page returns, or `signal` settles.
    * @param {number} [milliseconds]
    * @param {Promise<unknown>} [signal]
    * @returns {Promise<void>}
@@ -109,6 +113,14 @@ export class Connection {
       signal?.then(wake, wake);
       if (this.failure) wake();
     });
+  }
+
+  /**
+   * Waits until a moment of `Date.now`, or until the client ends.
+   * @param {number} moment
+   */
+  async sleepUntil(moment) {
+    while (!this.failure && Date.now() < moment) await this.sleep(moment - Date.now());
   }
 
   /**
@@ -148,10 +160,10 @@ export class Connection {
       if (!answer) continue;
       if (answer.op === "ok") return;
       if (answer.reason === "other_user") this.end(otherUser());
-      const isTemporary = answer.code === "unavailable" || (answer.code === "rate_limited" && !["send", "watch"].includes(fields.op));
-      if (!isTemporary) throw new GatewayError(answer.code, answer.message);
+      const isTemporary = answer.code === "unavailable" || (answer.code === "rate_limited" && fields.op !== "send");
+      if (!isTemporary) throw new GatewayError(answer.code, answer.message, answer.retry_after);
       cause = answer.message;
-      await this.#backOff(attempts++);
+      await this.#backOff(attempts++, answer.retry_after, deadline);
     }
     throw this.failure ?? new GatewayError("unavailable", `The request was not confirmed in time. ${cause}`);
   }
@@ -187,14 +199,36 @@ export class Connection {
     for (const wake of [...this.#sleepers]) wake();
   }
 
-  /** @param {number} attempts */
-  async #backOff(attempts) {
+  /** A browser keeps a suspended page's connections open, so the user would seem online, and get no push notification. */
+  #followPage() {
+    const setSuspended = (/** @type {boolean} */ isSuspended) => {
+      if (isSuspended === this.#isSuspended) return;
+      this.#isSuspended = isSuspended;
+      if (isSuspended) this.#endLink?.({ code: SUSPENDED, reason: "The page is suspended." });
+      else this.#wakeAll();
+    };
+    const options = { signal: this.#ended.signal };
+    globalThis.addEventListener("pagehide", () => setSuspended(true), options);
+    globalThis.addEventListener("pageshow", () => setSuspended(false), options);
+    document.addEventListener("freeze", () => setSuspended(true), options);
+    document.addEventListener("resume", () => setSuspended(false), options);
+    // A page that can be seen is running, even if the browser has left out its pageshow.
+    document.addEventListener("visibilitychange", () => document.hidden || setSuspended(false), options);
+  }
+
+  /**
+   * @param {number} attempts
+   * @param {number} [retryAfter] The seconds that the gateway has asked for. The wait then does not grow with `attempts`.
+   */
+  async #backOff(attempts, retryAfter = 0, deadline = Infinity) {
     const { minDelay, maxDelay } = this.#options;
+    const spread = Math.min(maxDelay, minDelay * 2 ** (retryAfter ? 0 : attempts));
+    const delay = Math.min(maxDelay, retryAfter * 1000) + Math.random() * spread;
     const waiting = new AbortController();
     const networkIsBack = new Promise((resolve) => {
       globalThis.addEventListener?.("online", resolve, { signal: waiting.signal });
     });
-    await this.sleep(Math.random() * Math.min(maxDelay, minDelay * 2 ** attempts), networkIsBack);
+    await this.sleep(Math.min(delay, deadline - Date.now()), networkIsBack);
     waiting.abort();
   }
 
@@ -202,12 +236,15 @@ export class Connection {
     await null; // so that the caller can add listeners first
     let transports = this.#options.transports;
     for (let attempts = 0; !this.failure; attempts++) {
-      let error;
+      while (this.#isSuspended && !this.failure) await this.sleep();
+      if (this.failure) return;
+      let error, ending;
       try {
         // A token that is still fresh is used again, so that a reconnect storm spares the backend.
         if (!this.#token || Date.now() >= this.#renewAt) await this.#fetchToken();
-        const { code, reason, lasted = 0, transport } = await this.#holdFirstThatOpens(transports);
-        if (lasted > STEADY_MS) attempts = 0;
+        ending = await this.#holdFirstThatOpens(transports);
+        const { code, reason, lasted = 0, transport } = ending;
+        if (lasted > STEADY_MS || code === SUSPENDED) attempts = 0;
         // The transport that worked is tried first, unless this client has left it for a better one.
         const first = (code !== NORMAL && transport) || this.#options.transports[0];
         transports = [first, ...this.#options.transports.filter((other) => other !== first)];
@@ -220,8 +257,7 @@ export class Connection {
       }
       if (this.failure) return;
       this.#listener.onDown("connecting", error);
-      // After a disconnect, even new tokens are refused for some seconds, and the wait should not far outlast that.
-      await this.#backOff(error.message.includes("revoked") ? attempts / 4 : attempts);
+      if (ending?.code !== SUSPENDED) await this.#backOff(attempts, ending?.retryAfter);
     }
   }
 
@@ -231,6 +267,7 @@ export class Connection {
    */
   async #holdFirstThatOpens([transport, ...others]) {
     if (this.failure) throw this.failure;
+    if (this.#isSuspended) return { code: SUSPENDED, reason: "The page is suspended.", transport };
     // A proxy may swallow an upgrade without an answer, so the next transport does not wait out the whole timeout.
     const ending = await this.#holdLink(transport, others.length > 0 ? 2 : TICKS_PER_TIMEOUT);
     if (ending.lasted !== undefined || ending.code !== NO_CLOSE_FRAME) return { ...ending, transport };
@@ -246,6 +283,8 @@ export class Connection {
     return new Promise((resolve) => {
       /** @type {number | undefined} */
       let welcomedAt;
+      /** @type {number | undefined} */
+      let retryAfter;
       let silentTicks = 0;
 
       const end = (/** @type {Ending} */ ending) => {
@@ -253,12 +292,16 @@ export class Connection {
         this.link = this.#endLink = undefined;
         link.close(ending.code === NO_CLOSE_FRAME);
         if (welcomedAt) this.#wakeAll();
-        resolve({ ...ending, lasted: welcomedAt && Date.now() - welcomedAt });
+        resolve({ ...ending, retryAfter, lasted: welcomedAt && Date.now() - welcomedAt });
       };
       const onText = (/** @type {string} */ text) => {
         silentTicks = 0;
         if (!text) return;
         const frame = JSON.parse(text);
+        if (frame.reason === "revoked" && !("ref" in frame)) {
+          retryAfter = frame.retry_after; // the link is about to close, and until then even a new token would be refused
+          return;
+        }
         if (frame.op === "welcome") {
           welcomedAt = Date.now();
           this.#welcomed(link, frame);
@@ -309,7 +352,7 @@ export class Connection {
       if (stream !== this.link) return;
       /** @type {SocketLink | undefined} */
       let probe;
-      // Any answer will do, and this one is a refusal, since the probe has no token.
+      // The probe has no token, so the gateway refuses it. That answer shows that a WebSocket gets through.
       const answered = new Promise((resolve) => {
         probe = new SocketLink(new this.#options.WebSocket(this.#url), { op: "ping" }, resolve, () => resolve(""));
       }).catch(ignore);
@@ -327,7 +370,7 @@ export class Connection {
     if (token === null) return this.end(new GatewayError("forbidden", "The token function returned null."));
     if (typeof token !== "string") throw new TypeError("The token function gave no text in time.");
     const { sub, tenant, iat, exp } = claimsOf(token);
-    // Until a welcome has said who the user is, only the tokens can show that the calls that wait are someone else's.
+    // Before the first welcome the tokens' claims are compared, so that waiting calls do not go out as another user.
     const claimed = sub === undefined || this.#identity ? undefined : `${tenant}\n${sub}`;
     if (claimed && claimed !== (this.#claimedIdentity ??= claimed)) return this.end(otherUser());
     // If this device's clock gives an impossible time left, the token's whole lifetime counts.

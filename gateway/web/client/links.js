@@ -5,12 +5,21 @@ import { ignore } from "./values.js";
 
 export const NORMAL = 1000;
 export const NO_CLOSE_FRAME = 1006;
+// The client's own code for a link that it ends because its page is suspended. It is never sent.
+export const SUSPENDED = 4000;
 export const BAD_TOKEN = 4401;
 export const KICKED = 4403;
 
 /** @typedef {{op: string, [field: string]: any}} Fields A request or a frame. */
 /** @typedef {{cursor?: string, tab: string, subscribe?: {teams: string[], prefixes: string[]}}} Opening */
-/** @typedef {{code: number, reason: string, lasted?: number}} Ending `lasted` is counted from the welcome, if one came. */
+
+/**
+ * @typedef {object} Ending
+ * @property {number} code
+ * @property {string} reason
+ * @property {number} [lasted] Milliseconds since the welcome, if one came.
+ * @property {number} [retryAfter] Seconds before which another attempt would fail, if the gateway has said so.
+ */
 
 /**
  * One WebSocket or one stream of server-sent events. After `close` it calls neither of its listeners.
@@ -117,7 +126,7 @@ export class StreamLink {
     if (response.status === 401) this.#onEnd({ code: BAD_TOKEN, reason: answer.message });
     else if (response.status === 404) this.#onEnd({ code: NO_CLOSE_FRAME, reason: answer.message });
     else if (!answer.op) throw new Error(`The request was answered with HTTP ${response.status}.`);
-    // The stream brings the other answers too, each at its place among the frames.
+    // Other answers are taken from the stream, where each has its place among the frames.
     else if (!needsStream || (answer.op === "error" && "ref" in request)) this.#onText(JSON.stringify({ ref: request.ref, ...answer }));
   }
 
@@ -156,7 +165,7 @@ export class StreamLink {
   }
 
   /**
-   * Tells the gateway that all before this frame has arrived. One answer covers all the earlier ones that wait.
+   * Tells the gateway that everything before this frame has arrived. Of the frames that wait, only the newest is posted.
    * @param {Fields} frame
    */
   #confirm(frame) {

@@ -1,21 +1,20 @@
 // Which teams a client hears.
-import { badRequest } from "./errors.js";
-import { ignore, refuseUnknown, toIds } from "./values.js";
+import { badRequest, ignore, refuseUnknown, toIds } from "./values.js";
 
 /** @import { Filter } from "./client.js" */
-/** @import { Connection } from "./connection.js" */
+/** @import { GatewayConnection } from "./connection.js" */
 /** @import { Fields } from "./links.js" */
 
 const NAMES_PER_REQUEST = 100;
 
 /** @typedef {(isCovered: (team: string) => boolean, answer: Fields, afterBreak: boolean) => void} TeamsListener */
-/** @typedef {{count: number, confirmed: boolean, request?: Promise<void>}} Subscription */
+/** @typedef {{count: number, confirmed: boolean, request?: Promise<void>}} HeldName */
 
 /** Counts the subscriptions, and keeps the gateway's filter equal to them. A name is "=team" or "^prefix". */
 export class Subscriptions {
   #connection;
   #onTeams;
-  /** @type {Map<string, Subscription>} */
+  /** @type {Map<string, HeldName>} */
   #held;
   /** @type {Map<string, Promise<unknown>>} The last unfinished request about each name. */
   #unfinished = new Map();
@@ -23,7 +22,7 @@ export class Subscriptions {
   #catchUps = new Set();
 
   /**
-   * @param {Connection} connection
+   * @param {GatewayConnection} connection
    * @param {string[]} names
    * @param {TeamsListener} onTeams
    */
@@ -61,7 +60,7 @@ export class Subscriptions {
       const isHeld = matcher([...this.#held.keys()]);
       this.#onTeams((team) => !isHeld(team), { op: "ok" }, false);
     };
-    // Now, and again at the answer, since an `access` frame may still name them until then.
+    // The teams are forgotten again at the answer, since an `access` frame may bring them back until then.
     forgetTeams();
     await this.#inTurn(ended, () => this.#connection.request(() => fields, forgetTeams));
   }
@@ -86,7 +85,7 @@ export class Subscriptions {
   }
 
   /**
-   * A catch-up that a break has cut short starts over, and brings messages that the listeners have had.
+   * Whether the listeners have had this message. A catch-up that a break has cut short starts over, and repeats some.
    * @param {Fields} frame
    */
   isRepeat(frame) {
@@ -140,10 +139,10 @@ export class Subscriptions {
   /** @param {string[]} names */
   #select(names) {
     const held = names.filter((name) => this.#held.has(name));
-    return new Map(held.map((name) => [name, /** @type {Subscription} */ (this.#held.get(name))]));
+    return new Map(held.map((name) => [name, /** @type {HeldName} */ (this.#held.get(name))]));
   }
 
-  /** @param {Map<string, Subscription>} earlier */
+  /** @param {Map<string, HeldName>} earlier */
   #stillHeld(earlier) {
     return [...earlier.keys()].filter((name) => this.#held.get(name) === earlier.get(name));
   }

@@ -1,8 +1,8 @@
 // Watches and entries. Each is a request about one team that lasts until it is undone, and is repeated on a new link.
 import { ignore, isSame } from "./values.js";
 
-/** @import { Connection } from "./connection.js" */
-/** @import { GatewayError } from "./errors.js" */
+/** @import { GatewayConnection } from "./connection.js" */
+/** @import { GatewayError } from "./values.js" */
 /** @import { Fields, Link } from "./links.js" */
 
 const MAX_WATCHED_USERS = 1000;
@@ -10,9 +10,9 @@ const MAX_WATCHED_USERS = 1000;
 /**
  * @template Member
  * @typedef {object} TeamRequest
- * @property {Fields} [wanted]
- * @property {Fields} [accepted]
- * @property {Link} [link] The one on which `accepted` was sent.
+ * @property {Fields} [wanted] What the caller last asked for.
+ * @property {Fields} [accepted] What the gateway last accepted.
+ * @property {Link} [link] The link on which `accepted` was sent.
  * @property {Map<string, Member>} [members] Who is online or here, from the first answer on.
  * @property {{users?: string[]}[]} calls The calls of `watch` that share it.
  */
@@ -23,6 +23,7 @@ const MAX_WATCHED_USERS = 1000;
  */
 
 /**
+ * Keeps the gateway's watches, or its entries, equal to what the caller wants.
  * Changes that come while a request is under way are merged into the next.
  * @template Member
  */
@@ -37,7 +38,7 @@ export class TeamRequests {
   #updates = new Map();
 
   /**
-   * @param {Connection} connection
+   * @param {GatewayConnection} connection
    * @param {string} undoOp
    * @param {number} interval The least milliseconds between two requests about one team.
    * @param {AcceptListener<Member>} onAccept

@@ -1,7 +1,41 @@
-// Checking what callers give, and small helpers that need nothing of the runtime.
-import { badRequest } from "./errors.js";
+// The error that calls reject with, the checks of their arguments, and helpers that work in every runtime.
+
+export class GatewayError extends Error {
+  /**
+   * @param {string} code bad_request, forbidden, rate_limited, unavailable or closed.
+   * @param {string} message
+   * @param {number} [retryAfter]
+   */
+  constructor(code, message, retryAfter) {
+    super(message);
+    this.name = "GatewayError";
+    this.code = code;
+    /** With rate_limited, the seconds until the limit allows one more. */
+    this.retryAfter = retryAfter;
+    /** @type {string | undefined} The id of a failed send. Sending again with it cannot publish twice. */
+    this.id = undefined;
+  }
+}
+
+/** @param {string} message */
+export function badRequest(message) {
+  return new GatewayError("bad_request", message);
+}
 
 export function ignore() {}
+
+/**
+ * Lets an object's methods work behind a Proxy, such as Vue's `ref`, and as plain callbacks.
+ * Unbound, they would get the proxy as `this`, which has no private fields.
+ * @param {any} instance
+ * @param {Function} type Its class.
+ */
+export function bindMethods(instance, type) {
+  for (const name of Object.getOwnPropertyNames(type.prototype)) {
+    if (name === "constructor") continue;
+    Object.defineProperty(instance, name, { value: instance[name].bind(instance), writable: true, configurable: true });
+  }
+}
 
 /** @param {object} options */
 export function refuseUnknown(options) {

@@ -1,4 +1,4 @@
-import { GatewayError } from "./errors.js";
+import { GatewayError } from "./values.js";
 export type Id = string | number;
 export type State = "connecting" | "open" | "closed";
 export type Transport = "websocket" | "sse";
@@ -143,7 +143,7 @@ export declare class Client {
     teams: ReadonlySet<string>;
     /** @type {ReadonlySet<string>} Those of `teams` that the user can send to. */
     writable: ReadonlySet<string>;
-    /** @type {string | undefined} The last one seen. */
+    /** @type {string | undefined} The last cursor seen. */
     cursor: string | undefined;
     /**
      * @param {string | URL} url Such as "wss://example.com/ws", or in a browser a path such as "/ws".
@@ -160,7 +160,7 @@ export declare class Client {
     /** Resolves once the state is "open", and rejects once it is "closed". */
     ready(): Promise<void>;
     /**
-     * Publishes as the user, once however often the link breaks.
+     * Publishes as the user, in order, and once however often the link breaks. A durable send waits out the rate limit.
      * @param {unknown} data
      * @param {{teams: Id[], id?: Id, durable?: boolean}} options
      * @returns {Promise<string>} The message's id.
@@ -171,7 +171,7 @@ export declare class Client {
         durable?: boolean;
     }): Promise<string>;
     /**
-     * Dropped while there is no link, since it would be out of date afterwards.
+     * Tells the team's other users. Without a link the notice is dropped, since it would be out of date afterwards.
      * @param {Id} team
      */
     typing(team: Id): void;
