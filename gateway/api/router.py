@@ -104,7 +104,7 @@ class ApiRouter:
     ) -> Callable[[Function], Function]:
         """`raw_body` is the type to document for a body that the function takes as bytes.
 
-        A `bulk` route's work can grow with the tenant, so it runs on the `BulkThread`, as any with a large body does.
+        A `bulk` route's work can grow with the tenant, so it runs on a second thread, as any with a large body does.
         Any call but a GET refuses unknown query parameters: all of them, or those in `refuses_only`.
         """
 

@@ -18,13 +18,12 @@ from gateway.api.context import Context
 from gateway.event_loop import run_loop
 from gateway.protocol.limits import KIB
 from gateway.sockets.accepting import accepting
+from gateway.sockets.http import IDLE_SECONDS
 
 MAX_LINE_BYTES = 32 * KIB
 """Of the request line and of each header. A browser's cookies for `localhost` can pass the usual 8 KiB."""
 MAX_HEADERS = 64
 
-_IDLE_SECONDS = 75
-"""Longer than proxies keep an idle connection, so that none sends a request into one that is being closed."""
 _SWITCH_INTERVAL = 0.0005
 """How long the API's thread may keep the interpreter from the sockets' thread, each time that one wants it."""
 
@@ -74,7 +73,7 @@ class ApiServer:
             self._app.handle,
             logger=_log,
             access_log=None,
-            keepalive_timeout=_IDLE_SECONDS,
+            keepalive_timeout=IDLE_SECONDS,
             max_line_size=MAX_LINE_BYTES,
             max_field_size=MAX_LINE_BYTES,
             max_headers=MAX_HEADERS,

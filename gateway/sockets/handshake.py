@@ -21,6 +21,8 @@ from gateway.sockets.websocket import WebSocket
 _KEY = re.compile(rb"[A-Za-z0-9+/]{22}==")
 _KEY_SUFFIX = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _LONGEST_OFFER = 512
+# Safari 15.0 to 15.3, and so each browser on those versions of iOS, ignores `client_no_context_takeover`.
+_KEEPS_CONTEXT = re.compile(rb"Version/15\.[0-3]\b| OS 15_[0-3][_ ]")
 _ACCEPTED = (
     b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
     b"Sec-WebSocket-Accept: %b\r\n%b\r\n"
@@ -56,7 +58,9 @@ class WebSocketEndpoint:
         if refusal := _check(request, key):
             return connection.respond(refusal)
         offer = headers.get(b"sec-websocket-extensions", b"") if services.settings.compression else b""
-        header, encode = _negotiate(offer if len(offer) <= _LONGEST_OFFER else b"")
+        if len(offer) > _LONGEST_OFFER or (offer and _KEEPS_CONTEXT.search(headers.get(b"user-agent", b""))):
+            offer = b""
+        header, encode = _negotiate(offer)
         socket = WebSocket(services, connection.transport, encode, self._pools[bool(header)])
         early_input = connection.hand_over(socket, socket.session)
         accept = binascii.b2a_base64(hashlib.sha1(key + _KEY_SUFFIX, usedforsecurity=False).digest(), newline=False)

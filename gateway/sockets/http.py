@@ -17,10 +17,11 @@ from gateway.sockets.registry import Peer, Registry
 from gateway.sockets.settings import SocketSettings
 
 _LONGEST_HEAD = 128 * KIB
-"""Real cookies need much of this."""
+"""Of a request's line and headers. It is this large because cookies can be."""
 _MOST_HEADERS = 128
-_IDLE_SECONDS = 75
-"""Longer than proxies keep an idle connection, so that none sends a request into one that is being closed."""
+IDLE_SECONDS = 620
+"""Longer than proxies keep an idle connection (Google's: 600 s), so that none sends a request into one that closes."""
+_ANSWER_SECONDS = 75
 _COMMON_HEADERS = {"Content-Type": "text/plain; charset=utf-8", "Access-Control-Allow-Origin": "*"}
 JSON = MappingProxyType({"Content-Type": "application/json", "Cache-Control": "no-store"})
 
@@ -123,7 +124,7 @@ class HttpConnection(asyncio.Protocol):
         transport.write(head if request.method == b"HEAD" else head + response.body)
         if keep_alive:
             self._expect_request()
-            self.due = time.monotonic() + _IDLE_SECONDS
+            self.due = time.monotonic() + IDLE_SECONDS
             # To the end of the line, so that a full node first drops the connections that have been idle longest.
             self._registry.replace(self, self)
         elif all_read:
@@ -133,7 +134,7 @@ class HttpConnection(asyncio.Protocol):
             transport.write_eof()
 
     def hand_over(self, protocol: asyncio.Protocol, peer: Peer) -> bytes:
-        """Leaves the connection to them. Returns what the client has sent after a request to upgrade."""
+        """Gives the connection to a session. Returns what the client has sent after a request to upgrade."""
         self._closing = True
         self._registry.replace(self, peer)
         self.transport.set_protocol(protocol)
@@ -171,7 +172,7 @@ class HttpConnection(asyncio.Protocol):
             self._sent_more = True
             self.respond(refusal)
         elif request.is_complete:
-            self.due = time.monotonic() + _IDLE_SECONDS
+            self.due = time.monotonic() + _ANSWER_SECONDS
             self._route(self, request)
         elif request.has_head and not had_head and request.headers.get(b"expect", b"").lower() == b"100-continue":
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")

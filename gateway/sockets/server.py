@@ -71,7 +71,7 @@ class SocketServer:
             metrics.TASKS.set(len(asyncio.all_tasks()))
 
     async def drain(self, seconds: float) -> None:
-        """Closes the sockets over that time, so that they do not all come back at once."""
+        """Closes the sockets over that time, so that they do not all come back at once, and finishes their sends."""
         self.registry.draining = True
         peers = random.sample([*self.registry.peers], len(self.registry.peers))
         started, seconds = time.monotonic(), min(seconds, len(peers) * _DRAIN_STEP)
@@ -91,6 +91,9 @@ class SocketServer:
         )
         if (endpoint := self._endpoints.get(name)) is None:
             connection.respond(page() if (page := self._pages.get(name)) else _NOT_FOUND)
+        elif self.registry.draining and request.method == b"GET":
+            # With no answer, a proxy without health checks tries its next node. After any status it would not.
+            connection.abort()
         elif self._origins.allows(origin):
             endpoint(connection, request)
         else:

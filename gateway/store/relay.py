@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import re
 import secrets
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 
@@ -11,7 +12,7 @@ import anyio
 import msgspec
 import structlog
 
-from gateway.protocol.errors import Unavailable
+from gateway.protocol.errors import RedisFull, Unavailable
 from gateway.redis.listener import Listener
 from gateway.store.store import Store
 
@@ -20,6 +21,8 @@ _log = structlog.get_logger()
 _PROCESS_ID = re.compile("[0-9a-f]{16}")
 _CHECK_SECONDS = 1.0
 _RETRY_SECONDS = 0.2
+_RETURN_SECONDS = 30
+"""How long a process that does not listen is taken to have lost only its link to Redis."""
 
 
 class _Call(msgspec.Struct, array_like=True, tag="call"):
@@ -54,6 +57,7 @@ class Relay:
         self._replies: dict[int, asyncio.Future[bytes | None]] = {}
         self._listening = asyncio.Event()
         self._started = False
+        self._created_at = time.monotonic()
 
     async def listen(self) -> None:
         """Returns once other processes can reach this one."""
@@ -63,7 +67,10 @@ class Relay:
         await self._listening.wait()
 
     async def call(self, process_id: str, body: bytes) -> bytes | None:
-        """That process's answer, or None if there is no such process. The caller must set a deadline."""
+        """That process's answer, or None if there is no such process. The caller must set a deadline.
+
+        Raises `Unavailable` while the process is out of reach but may be alive.
+        """
         if process_id == self.process_id:
             return await self._serve(body)
         if not _PROCESS_ID.fullmatch(process_id):
@@ -72,9 +79,21 @@ class Relay:
         number = next(self._numbers)
         reply = self._replies[number] = asyncio.get_running_loop().create_future()
         try:
-            return await reply if await self._publish(process_id, _Call(self.process_id, number, body)) else None
+            if await self._publish(process_id, _Call(self.process_id, number, body)):
+                return await reply
         finally:
             del self._replies[number]
+        if await self._may_return(process_id):
+            raise Unavailable("The process that holds the stream has no link to Redis at the moment.")
+        return None
+
+    async def _may_return(self, process_id: str) -> bool:
+        """Whether the process has listened of late, or Redis has just restarted and may have forgotten that."""
+        link = await self._store.link(process_id)
+        if await link.call("EXISTS", self._channel(process_id)):
+            return True
+        uptime = int((await link.info())["uptime_in_seconds"])
+        return uptime < min(_RETURN_SECONDS, time.monotonic() - self._created_at - 1)  # Redis rounds it
 
     async def _publish(self, process_id: str, message: _Call | _Reply) -> bool:
         """Returns whether the process listens. It is never repeated, so no call is served twice."""
@@ -82,6 +101,7 @@ class Relay:
         return bool(await link.call("SPUBLISH", self._channel(process_id), msgspec.msgpack.encode(message)))
 
     def _channel(self, process_id: str) -> str:
+        """Also the name of the key which says that the process has listened of late."""
         return self._store.keys.of("relay", process_id)
 
     async def _keep_listening(self) -> None:
@@ -103,6 +123,9 @@ class Relay:
             await listener.call("SSUBSCRIBE", self._channel(self.process_id))
             # After a failover the link may still work, to a server on which nobody publishes any more.
             while await self._publish(self.process_id, _Reply(-1, None)):
+                link = await store.link(self.process_id)
+                with suppress(RedisFull):
+                    await link.call("SET", self._channel(self.process_id), "", "EX", _RETURN_SECONDS)
                 self._listening.set()
                 with anyio.move_on_after(_CHECK_SECONDS):
                     await lost.wait()
