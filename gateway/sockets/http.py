@@ -110,7 +110,7 @@ class HttpConnection(asyncio.Protocol):
     def respond(self, response: Response, *, keep_alive: bool = False) -> None:
         if not self.is_open:
             return
-        request, status, transport = self._request, response.status, self.transport
+        request, status, transport = self.request, response.status, self.transport
         all_read = request.is_complete and not self._sent_more and not self._after_head
         # A client that has not taken the last answer gets no further ones to pile up.
         keep_alive = keep_alive and all_read and not self._registry.draining and not transport.get_write_buffer_size()
@@ -148,7 +148,7 @@ class HttpConnection(asyncio.Protocol):
 
     def close(self, code: Close, reason: str) -> None:
         """A draining node finishes the request under way."""
-        if code is not Close.DRAINING or self._closing or not self._request.is_complete:
+        if code is not Close.DRAINING or self._closing or not self.request.is_complete:
             self.transport.close()
 
     def abort(self) -> None:
@@ -162,7 +162,7 @@ class HttpConnection(asyncio.Protocol):
         self._registry.remove(self)
 
     def data_received(self, data: bytes) -> None:
-        request = self._request
+        request = self.request
         if self._closing or request.is_complete:
             self._sent_more = True
             return
@@ -178,12 +178,12 @@ class HttpConnection(asyncio.Protocol):
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def _expect_request(self) -> None:
-        self._request = HttpRequest()
-        self._parser = httptools.HttpRequestParser(self._request)
+        self.request = HttpRequest()
+        self._parser = httptools.HttpRequestParser(self.request)
         self._received = 0
 
     def _parse(self, data: bytes) -> Response | None:
-        request, parser, refusal = self._request, self._parser, None
+        request, parser, refusal = self.request, self._parser, None
         try:
             parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
@@ -202,7 +202,7 @@ class HttpConnection(asyncio.Protocol):
 
     def _parse_body_alone(self, rest: bytes) -> Response | None:
         """The parser skips the body of a request that offers an upgrade, as Java's all do. So it gets a plain head."""
-        request = self._request
+        request = self.request
         name = b"transfer-encoding" if b"transfer-encoding" in request.headers else b"content-length"
         target, request.is_complete = request.target, False
         self._parser = httptools.HttpRequestParser(request)
@@ -211,7 +211,7 @@ class HttpConnection(asyncio.Protocol):
         return refusal
 
     def _check_size(self) -> Response | None:
-        request, limit = self._request, self._settings.max_frame_bytes
+        request, limit = self.request, self._settings.max_frame_bytes
         if not request.has_head:
             return _HEAD_TOO_LARGE if self._received > _LONGEST_HEAD else None
         if len(request.body) <= limit and self._received <= _LONGEST_HEAD + 2 * limit:

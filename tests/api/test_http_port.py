@@ -280,3 +280,20 @@ async def test_an_idle_connection_does_not_delay_the_end(shared_redis, start_nod
         await api.get("/healthz")
         node.process.send_signal(signal.SIGINT)
         assert node.process.wait(PATIENCE) == 0
+
+
+async def test_a_tenants_stalled_uploads_hold_up_only_its_own(api, node, acme):
+    head = f"POST /v1/tenants/{acme.name}/messages HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {API_KEY}\r\n"
+    links = [await open_api(node) for _ in range(40)]
+    for _, writer in links:
+        writer.write(f"{head}Expect: 100-continue\r\nContent-Length: 1000000\r\n\r\n".encode())
+    invitations = [asyncio.create_task(reader.readuntil(b"100 Continue")) for reader, _ in links]
+    await eventually(lambda: sum(each.done() for each in invitations) >= 8)
+    for tenant, size in (f"{acme.name}-quiet", 500_000), (acme.name, 1):
+        assert (await api.post(f"/v1/tenants/{tenant}/messages", json={"all": True, "data": "x" * size})).is_success
+    assert sum(each.done() for each in invitations) == 8
+    for next_invited in asyncio.as_completed(invitations, timeout=PATIENCE):
+        await next_invited
+        for invitation, (_, writer) in zip(invitations, links, strict=True):
+            if invitation.done():
+                writer.close()

@@ -82,25 +82,26 @@ async def test_the_python_bot(tmp_path, own_redis, company, python, start_node, 
         assert [(await ada.until("user_message"))["data"] for _ in range(2)] == ["ping", "pong, ada"]
 
 
-def configure_nginx(folder, port, node, keeps_prefix):
+def configure_nginx(folder, port, nodes, keeps_prefix=False):
     """The documented server, in a configuration that writes only to `folder`. Returns the command."""
     subject = ["-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1"]
     files = ["-keyout", "key.pem", "-out", "fullchain.pem"]
     command = [require_program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, *files]
     subprocess.run(command, cwd=folder, check=True, capture_output=True)
     slash = "" if keeps_prefix else "/"
+    server = "server 127.0.0.1:8000 max_fails=0;"
     replacements = {
         "listen 443": f"listen 127.0.0.1:{port}",
         "/etc/ssl/chat": folder,
         "/var/www/chat": folder,
-        "127.0.0.1:8000": f"127.0.0.1:{node.port}",
+        server: "".join(server.replace("8000", str(node.port)) for node in nodes),
         "http://gateway_sockets/": f"http://gateway_sockets{slash}",
-        "http://127.0.0.1:8001/": node.api_url + slash,
+        "http://127.0.0.1:8001/": nodes[0].api_url + slash,
     }
     write_examples("how-to/nginx.md", folder, replacements)
     spools = "".join(f"{kind}_temp_path spool;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     (folder / "nginx.conf").write_text(
-        "daemon off; master_process off; pid nginx.pid; error_log error.log info; events {}"
+        "daemon off; master_process off; pid nginx.pid; error_log error.log info; events { worker_connections 1000; }"
         f"http {{ access_log access.log; {spools} include gateway.conf; }}"
     )
     return [require_program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "error.log"]
@@ -129,7 +130,7 @@ async def test_node_publishes_to_a_browser_through_nginx(keeps_prefix, tmp_path,
     tokens = [make_token("acme", "ada", key="a wrong secret, which is long enough"), make_token("acme", "ada")]
     unused = iter(tokens)
     async with (
-        running(*configure_nginx(tmp_path, port, node, keeps_prefix)),
+        running(*configure_nginx(tmp_path, port, [node], keeps_prefix)),
         browser_page("--ignore-certificate-errors") as page,
     ):
         await eventually(lambda: is_listening(port))

@@ -68,6 +68,22 @@ async def test_equal_messages_to_overlapping_teams_reach_each_encoding_once(
         assert [frame["team"] for frame in await peer.frames(acme)] == [*filter(None, firsts)]
 
 
+@pytest.mark.parametrize(
+    ("agent", "compresses"),
+    [
+        ("Mozilla/5.0 (Macintosh; Intel Mac OS X 10_15_7) AppleWebKit/605.1.15 Version/15.3 Safari/605.1.15", False),
+        ("Mozilla/5.0 (iPhone; CPU iPhone OS 15_0_2 like Mac OS X) AppleWebKit/605.1.15 CriOS/94.0.4606.76", False),
+        ("Mozilla/5.0 (iPad; CPU OS 15_1 like Mac OS X) AppleWebKit/605.1.15 Mobile/15E148", False),
+        ("Mozilla/5.0 (iPhone; CPU iPhone OS 15_4 like Mac OS X) AppleWebKit/605.1.15 Version/15.4 Safari/604.1", True),
+        ("Mozilla/5.0 (Macintosh; Intel Mac OS X 10_15_3) AppleWebKit/537.36 Chrome/120.0.0.0 Safari/537.36", True),
+    ],
+    ids=["Safari 15.3", "Chrome on iOS 15.0", "web view on iOS 15.1", "Safari 15.4", "Chrome"],
+)
+async def test_a_safari_that_keeps_its_context_gets_no_compression(node, dial, agent, compresses):
+    peer = await dial(node, compression="deflate", user_agent_header=agent)
+    assert bool(peer.socket.protocol.extensions) == compresses
+
+
 async def test_it_can_be_turned_off(shared_redis, start_node, connect_counting):
     ada = await connect_counting(start_node(shared_redis.url, "--no-compression"), "ada")
     assert ada.socket.protocol.extensions == []

@@ -5,6 +5,7 @@ import hmac
 import json
 import random
 import time
+from collections import Counter
 from contextlib import suppress
 
 import jwt
@@ -98,11 +99,21 @@ async def test_a_session_answers_every_mutated_request(shared_redis, acme, start
     node, rng = start_node(shared_redis.url, "--max-frames", 10**6), random.Random(1)
     ada = await dial(node, max_queue=None)
     await ada.send(op="auth", token=make_token(acme.name, "ada"), subscribe={})
-    for _ in range(1500):
-        await ada.socket.send(mutate(rng, rng.choice(REQUESTS)).decode(errors="ignore"))
+    owed = []
+    for ref in range(1500):
+        text = mutate(rng, rng.choice(REQUESTS).replace(b'"ref":1', b'"ref":%d' % ref)).decode(errors="ignore")
+        request = requests.parse_request(text.encode(), 128)
+        if request.ref is None and isinstance(request, requests.Typing | requests.Enter):
+            continue  # these are answered only if they fail
+        await ada.socket.send(text)
+        if not isinstance(request, requests.Confirm):
+            owed.append(request)
     await ada.send(op="unwatch", team="eng", ref="last")
-    while is_json((await ada.socket.recv()).encode()).get("ref") != "last":
-        pass
+    answered = []
+    while (frame := is_json((await ada.socket.recv()).encode())).get("ref") != "last":
+        if frame["op"] in ("ok", "error"):
+            answered.append(str(frame.get("ref")))
+    assert len(owed) > 1000 and Counter(answered) == Counter(str(request.ref) for request in owed)
 
 
 async def test_the_socket_port_outlives_mutated_bytes(shared_redis, acme, start_node):

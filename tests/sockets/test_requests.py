@@ -4,10 +4,12 @@ import hashlib
 import json
 import sys
 import time
+from itertools import product
 
 import httpx
 import pytest
 
+from gateway.sockets.queue import RequestMemory
 from loadtest.harness.gateway_process import Gateway
 from tests.support.peer import http_client, make_token, post
 from tests.support.waiting import eventually
@@ -68,6 +70,31 @@ async def test_sends_keep_their_order_from_before_the_welcome_to_after_the_close
     await ada.until("welcome")
     await ada.close()
     assert [(await cy.receive())["data"] for _ in range(80)] == [*range(80)]
+
+
+async def test_what_was_sent_before_a_goodbye_counts_without_a_welcome(acme, node, connect, dial):
+    cy, ada = await connect(node, acme, "cy"), await dial(node)
+    sent = [{"op": "auth", "token": make_token(acme.name, "ada")}]
+    sent += [{"op": "send", "teams": [team], "data": number} for number, team in enumerate(["eng", "news", "eng"])]
+    texts = [json.dumps(frame).encode() for frame in sent]
+    talk = b"".join(masked(1, text, b"\xfe" + len(text).to_bytes(2)) for text in texts)
+    ada.socket.transport.write(talk + masked(8, b"\x03\xe8"))
+    assert [(await cy.receive())["data"] for _ in range(2)] == [0, 2]
+
+
+async def test_a_goodbye_does_not_wait_for_the_tokens_key(shared_redis, backend, key_server, start_node, dial):
+    tenant, variables = backend.tenant("keyed"), {"GATEWAY_JWT_SECRET": None, "no_proxy": "127.0.0.1"}
+    await tenant.join("writers", ["ada"])
+    await tenant.grant("writers", ["eng"], write=True)
+    known = key_server.token("known")
+    node = start_node(shared_redis.url, "--jwks-url", key_server.url, "--jwt-issuer", "idp", env=variables)
+    staying, leaving = await (await dial(node)).log_in(known), await dial(node)
+    key_server.finishing.clear()
+    await leaving.send(op="auth", token=key_server.token("new"))
+    await leaving.send(op="send", teams=["eng"], data="bye")
+    await leaving.close()
+    key_server.finishing.set()
+    assert (await staying.receive())["data"] == "bye"
 
 
 async def test_a_malformed_request_is_answered_in_its_turn(acme, node, dial):
@@ -238,13 +265,37 @@ async def test_a_user_who_reconnects_in_a_loop_is_refused_and_others_are_not(
     await connect(node, acme, "bob")
 
 
-async def test_pings_and_renewals_do_not_wait_behind_a_send(rig, firm, start_node, connect):
-    ada = await connect(start_node(rig.relay.url, "--redis-timeout", 100), firm, "ada")
+async def test_a_users_waiting_requests_are_bounded_and_hold_up_no_ping_or_renewal(rig, firm, start_node, connect):
+    node = start_node(rig.relay.url, "--redis-timeout", 100)
+    ada, bob = await connect(node, firm, "ada"), await connect(node, firm, "bob")
     rig.relay.stall()
-    for _ in range(50):
-        await ada.send(op="send", teams=["eng"], data=0)
-    assert (await ada.request(op="ping", ref="p"))["ref"] == "p"
+    for peer, count in (ada, 150), (bob, 3):
+        for ref in range(count):
+            await peer.socket.send(
+                f'{{"op":"send","ref":{ref},"teams":["eng"],"durable":false,"data":0}}'.ljust(60_000)
+            )
+        assert (await peer.request(op="ping", ref="p"))["ref"] == "p"
     assert await ada.request(op="auth", ref="a", token=make_token(firm.name, "ada")) == {"op": "ok", "ref": "a"}
+    refused = await post(node, make_token(firm.name, "ada"), op="send", teams=["eng"], data="x" * 60_000)
+    assert (refused[0], refused[1]["retry_after"]) == (429, 1)
+    rig.relay.heal()
+    assert [(await bob.until("ok"))["ref"] for _ in range(3)] == [0, 1, 2]
+    assert [(await ada.until("ok"))["ref"] for _ in range(140)] == [*range(140)]
+    refusals = [await ada.until("error") for _ in range(10)]
+    assert [(each["ref"], each["code"]) for each in refusals] == [(ref, "rate_limited") for ref in range(140, 150)]
+    assert (await post(node, make_token(firm.name, "ada"), op="send", teams=["eng"], data="x" * 60_000))[0] == 200
+
+
+def test_tenants_that_take_all_they_can_leave_memory_for_others():
+    memory, taken = RequestMemory(65_536), []
+    for tenant, user in product("abcd", map(str, range(100))):
+        while memory.take((tenant, user), 60_000):
+            taken.append((tenant, user))
+    assert 400 * 2**20 < 60_000 * len(taken) < 512 * 2**20
+    assert memory.take(("quiet", "ada"), 8 * 2**20)
+    for owner in taken:
+        memory.give_back(owner, 60_000)
+    assert memory.take(("d", "0"), 8 * 2**20) and not memory.take(("d", "0"), 1)
 
 
 FAILING = """

@@ -197,15 +197,53 @@ async def test_a_draining_node_says_so_and_waits_for_no_idle_connection(shared_r
         assert await asyncio.to_thread(node.process.wait, 30) == 0
 
 
-async def test_requests_find_their_stream_again_after_redis_was_away(rig, firm, stream):
+@pytest.mark.parametrize("restarts", [False, True], ids=["link cut", "Redis restarted"])
+async def test_a_stream_whose_node_has_lost_redis_has_not_ended(rig, firm, stream, restarts):
     ada = await stream(rig.node, firm, "ada", post_to=rig.other_node)
     await rig.cut_off()
-    rig.relay.heal()
+    if restarts:
+        await asyncio.sleep(2)  # Redis gives its uptime in whole seconds, and must be seen to be younger than the node
+        rig.redis.kill()
+        rig.redis.start()
+        await eventually(rig.other_node.is_ready)
+    async with http_client(rig.other_node, ada.socket.token) as client:
 
-    async def is_answered():
-        return (await ada.socket.post(op="ping"))[0] == 200
+        async def status():
+            return (await client.post("/sse", json={"op": "ping", "stream": ada.socket.stream})).status_code
 
-    await eventually(is_answered)
+        async def is_answered():
+            answered = await status()
+            assert answered in (200, 503)
+            return answered == 200
+
+        for _ in range(10):
+            assert await status() == 503
+            await asyncio.sleep(0.05)
+        rig.relay.heal()
+        await eventually(is_answered)
+
+
+async def test_pings_and_confirmations_pass_a_user_at_their_limit(backend, acme, shared_redis, start_node, stream):
+    node = start_node(shared_redis.url, "--max-frames", 5)
+    tabs = [await stream(node, acme, "ada", "confirm=true") for _ in range(2)]
+    async with (
+        backend.events("test", tenants=[acme.name], kinds=["missed"]),
+        http_client(node, tabs[0].socket.token) as ada,
+    ):
+
+        async def is_limited():
+            return (await ada.post("/sse", json={"op": "typing", "team": "eng"})).status_code == 429
+
+        await eventually(is_limited)
+        for number in range(12):
+            await acme.publish(number, users=["ada"], notify_offline=True)
+            for tab in tabs:
+                assert (
+                    await ada.post("/sse", json=await tab.until("confirm") | {"stream": tab.socket.stream})
+                ).is_success
+        assert [(await tab.socket.post(op="ping"))[0] for tab in tabs] == [200, 200]
+        strays = [await ada.post("/sse", json={"op": "ping", "stream": "none"}) for _ in range(30)]
+        assert {stray.status_code for stray in strays} == {404, 429}
 
 
 async def test_tabs_filters_and_who_is_here_work_over_a_stream(acme, node, other_node, stream):
