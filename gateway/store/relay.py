@@ -77,7 +77,8 @@ class Relay:
             return None
         await self.listen()
         number = next(self._numbers)
-        reply = self._replies[number] = asyncio.get_running_loop().create_future()
+        reply: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
+        self._replies[number] = reply
         try:
             if await self._publish(process_id, _Call(self.process_id, number, body)):
                 return await reply
