@@ -1,6 +1,5 @@
 """What a gateway says to a client, as JSON. Each transport wraps these payloads in its own way."""
 
-import re
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from typing import Literal
@@ -13,11 +12,6 @@ from gateway.protocol.messages import Message
 Ref = int | str | None
 GapReason = Literal["expired", "reset", "link"]
 
-DATA_FIELD = b',"data":'
-"""Ends the head of a message. No JSON string can hold these bytes, because it escapes its quotes."""
-_CURSOR = re.compile(rb',"cursor":"(\w+)"')
-_WITH_CURSOR = tuple(b'{"op":"%b"' % op for op in (b"message", b"user_message", b"pong", b"welcome", b"gap", b"ok"))
-
 
 class Close(IntEnum):
     UNSUPPORTED = 1003
@@ -29,6 +23,19 @@ class Close(IntEnum):
     KICKED = 4403
     TOO_SLOW = 4408
     TOO_MANY = 4429
+
+
+class Payload(msgspec.Struct, frozen=True, cache_hash=True, array_like=True, gc=False):
+    """A frame's JSON, with what a transport has to know about it."""
+
+    json: bytes
+    cursor: str = ""
+    """From where a client that has this frame resumes, if the frame says so."""
+    data_size: int = 0
+    """Of a message's data, which is the last value in the JSON."""
+    error: str = ""
+    """The code of an `error` frame."""
+    retry_after: float | None = None
 
 
 class _Message(msgspec.Struct, omit_defaults=True, gc=False):
@@ -44,82 +51,82 @@ class _Message(msgspec.Struct, omit_defaults=True, gc=False):
 _encode = msgspec.json.Encoder().encode
 
 
-def message(content: Message, team: str | None, catching_up: bool = False) -> bytes:
+def message(content: Message, team: str | None, catching_up: bool = False) -> Payload:
     """While a socket is `catching_up` on new subscriptions, a frame has a `position` in place of its `cursor`."""
-    sender, cursor = content.sender, content.cursor
+    sender, cursor, data = content.sender, content.cursor, content.data
     op = "user_message" if sender else "message"
     if catching_up:
-        return _encode(_Message(op, sender, team, content.id, "", cursor, content.data))
-    return _encode(_Message(op, sender, team, content.id, cursor, "", content.data))
+        return Payload(_encode(_Message(op, sender, team, content.id, "", cursor, data)), "", len(data))
+    return Payload(_encode(_Message(op, sender, team, content.id, cursor, "", data)), cursor, len(data))
 
 
-def welcome(tenant: str, user: str, teams: Iterable[str], cursor: str, **more: object) -> bytes:
-    return dumps({"op": "welcome", "tenant": tenant, "user": user, "teams": sorted(teams), "cursor": cursor, **more})
+def welcome(tenant: str, user: str, teams: Iterable[str], cursor: str, **more: object) -> Payload:
+    fields = {"op": "welcome", "tenant": tenant, "user": user, "teams": sorted(teams), "cursor": cursor, **more}
+    return Payload(dumps(fields), cursor)
 
 
-def access(granted: Iterable[str], revoked: Iterable[str], writable: Iterable[str], read_only: Iterable[str]) -> bytes:
+def access(
+    granted: Iterable[str], revoked: Iterable[str], writable: Iterable[str], read_only: Iterable[str]
+) -> Payload:
     writing = {name: sorted(teams) for name, teams in (("writable", writable), ("read_only", read_only)) if teams}
-    return dumps({"op": "access", "granted": sorted(granted), "revoked": sorted(revoked), **writing})
+    return Payload(dumps({"op": "access", "granted": sorted(granted), "revoked": sorted(revoked), **writing}))
 
 
-def presence(team: str, online: Iterable[str], offline: Iterable[str]) -> bytes:
-    return dumps({"op": "presence", "team": team, "online": sorted(online), "offline": sorted(offline)})
+def presence(team: str, online: Iterable[str], offline: Iterable[str]) -> Payload:
+    return Payload(dumps({"op": "presence", "team": team, "online": sorted(online), "offline": sorted(offline)}))
 
 
-def here(team: str, changes: Mapping[str, str]) -> bytes:
+def here(team: str, changes: Mapping[str, str]) -> Payload:
     """`changes` has each tab's JSON, or nothing if it has left, by its user and id with a newline between."""
     entered = Fragment(f"[{','.join(filter(None, changes.values()))}]")
     left = [dict(zip(("user", "tab"), tab.split("\n"), strict=True)) for tab, json in changes.items() if not json]
-    return dumps({"op": "here", "team": team, "entered": entered, "left": left})
+    return Payload(dumps({"op": "here", "team": team, "entered": entered, "left": left}))
 
 
-def typing(team: str, user: str) -> bytes:
-    return dumps({"op": "typing", "team": team, "from": user})
+def typing(team: str, user: str) -> Payload:
+    return Payload(dumps({"op": "typing", "team": team, "from": user}))
 
 
-def gap(reason: GapReason, cursor: str) -> bytes:
-    return dumps({"op": "gap", "reason": reason, "cursor": cursor})
+def gap(reason: GapReason, cursor: str) -> Payload:
+    return Payload(dumps({"op": "gap", "reason": reason, "cursor": cursor}), cursor)
 
 
-def team_gap(reason: GapReason, teams: Iterable[str]) -> bytes:
+def team_gap(reason: GapReason, teams: Iterable[str]) -> Payload:
     """In place of what newly subscribed teams had. It has no cursor, because the socket's other teams lack nothing."""
-    return dumps({"op": "gap", "reason": reason, "teams": sorted(teams)})
+    return Payload(dumps({"op": "gap", "reason": reason, "teams": sorted(teams)}))
 
 
-def pong(cursor: str, ref: Ref = None) -> bytes:
-    return _answer("pong", ref, {"cursor": cursor})
+def pong(cursor: str, ref: Ref = None) -> Payload:
+    return Payload(_answer("pong", ref, {"cursor": cursor}), cursor)
 
 
-def confirm(number: int) -> bytes:
+def confirm(number: int) -> Payload:
     """On an event stream it stands for a WebSocket's ping."""
-    return dumps({"op": "confirm", "number": number})
+    return Payload(dumps({"op": "confirm", "number": number}))
 
 
-def close(code: Close, reason: str) -> bytes:
+def close(code: Close, reason: str) -> Payload:
     """On an event stream it stands for a WebSocket's close frame."""
-    return dumps({"op": "close", "code": code, "reason": reason})
+    return Payload(dumps({"op": "close", "code": code, "reason": reason}))
 
 
-def ok(ref: Ref, **fields: object) -> bytes:
-    return _answer("ok", ref, fields) if fields or ref is None else b'{"op":"ok","ref":%b}' % dumps(ref)
+def ok(ref: Ref, *, cursor: str = "", **fields: object) -> Payload:
+    if cursor:
+        fields["cursor"] = cursor
+    if fields or ref is None:
+        return Payload(_answer("ok", ref, fields), cursor)
+    return Payload(b'{"op":"ok","ref":%b}' % dumps(ref))
 
 
-def ok_here(ref: Ref, tabs: Iterable[str]) -> bytes:
+def ok_here(ref: Ref, tabs: Iterable[str]) -> Payload:
     return ok(ref, here=Fragment(f"[{','.join(tabs)}]"))
 
 
-def error(ref: Ref, code: str, text: str, **more: object) -> bytes:
-    return _answer("error", ref, {"code": code, "message": text, **more})
+def error(ref: Ref, code: str, text: str, *, retry_after: float | None = None, **more: object) -> Payload:
+    if retry_after is not None:
+        more["retry_after"] = retry_after
+    return Payload(_answer("error", ref, {"code": code, "message": text, **more}), error=code, retry_after=retry_after)
 
 
 def _answer(op: str, ref: Ref, fields: dict[str, object]) -> bytes:
     return dumps({"op": op, **fields} if ref is None else {"op": op, "ref": ref, **fields})
-
-
-def cursor_in(payload: bytes) -> bytes:
-    """The text of a frame's own cursor, or nothing. A cursor that a user wrote inside their data does not count."""
-    if not payload.startswith(_WITH_CURSOR):
-        return b""
-    head_end = payload.find(b',"here":' if payload.startswith(b'{"op":"ok"') else DATA_FIELD)
-    found = _CURSOR.search(payload, 0, head_end) if head_end >= 0 else _CURSOR.search(payload)
-    return found[1] if found else b""

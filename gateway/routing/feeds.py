@@ -7,6 +7,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from gateway.protocol.errors import BadRequest, Forbidden, Unavailable
 from gateway.protocol.events import ChannelEvent, Delta
+from gateway.protocol.frames import Payload
 from gateway.routing.audiences.deltas import net_effect
 from gateway.routing.sockets import Socket
 from gateway.routing.views import PipelineView, TenantView
@@ -28,7 +29,7 @@ class SharedList(Generic[E]):
     sockets: set[Socket] = field(default_factory=set)
     audience: set[Socket] = field(default_factory=set)
     """Those of the sockets that have been given the entries, and so get their changes."""
-    last_difference: tuple[E, bytes | None] | None = None
+    last_difference: tuple[E, Payload | None] | None = None
     """Earlier entries, and the frame that leads from them to the present. After a broken link all need the same."""
 
 
@@ -64,7 +65,7 @@ class Feed(ABC, Generic[E, L]):
         """
 
     @abstractmethod
-    def _difference(self, team: str, before: E, now: E) -> bytes | None:
+    def _difference(self, team: str, before: E, now: E) -> Payload | None:
         """The frame for a socket that was without a pipeline, if it needs one."""
 
     @abstractmethod
@@ -174,7 +175,7 @@ class Feed(ABC, Generic[E, L]):
             raise Forbidden(_FORBIDDEN)
         shared.audience.add(socket)
 
-    def _announce(self, shared: L, frame: bytes) -> None:
+    def _announce(self, shared: L, frame: Payload) -> None:
         """Call it with each change of the entries."""
         shared.last_difference = None
         if shared.audience:

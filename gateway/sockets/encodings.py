@@ -2,18 +2,19 @@
 
 import asyncio
 import zlib
+from collections.abc import Callable
 from functools import lru_cache
 from struct import Struct
 
-from gateway.protocol import frames
+from gateway.protocol.frames import Payload
 from gateway.protocol.limits import KIB, MIB
-from gateway.routing.sockets import Encoder
+
+Encoder = Callable[[Payload], bytes]
 
 SMALLEST_COMPRESSED = KIB
 """A shorter frame fits in one packet anyway."""
 _COMPRESSION_LEVEL = 1
 """Higher levels take several times as long, to save a few percent more."""
-_LONGEST_HEAD = 4 * KIB
 _CACHE_BYTES = 32 * MIB
 _CACHE_SECONDS = 1.0
 
@@ -34,8 +35,9 @@ def _text_header(size: int) -> bytes:
     return _header(_TEXT, size)
 
 
-def text_frame(payload: bytes) -> bytes:
-    return _text_header(len(payload)) + payload
+def text_frame(payload: Payload) -> bytes:
+    json = payload.json
+    return _text_header(len(json)) + json
 
 
 @lru_cache(maxsize=16)
@@ -54,23 +56,23 @@ def _deflate(data: bytes) -> bytes:
     return (stream.compress(data) + stream.flush(zlib.Z_SYNC_FLUSH))[:-4]
 
 
-def compressed_frame(payload: bytes) -> bytes:
-    if len(payload) < SMALLEST_COMPRESSED:
-        return _text_header(len(payload)) + payload
+def compressed_frame(payload: Payload) -> bytes:
+    if len(json := payload.json) < SMALLEST_COMPRESSED:
+        return _text_header(len(json)) + json
     # A message to many teams has one payload per team, and they differ only before the data. So that head goes in a
     # block that is not compressed, and the data is compressed once for all of them.
-    split = payload.find(frames.DATA_FIELD, 0, _LONGEST_HEAD) + 1
-    head, rest = _STORED_BLOCK(split, split ^ 0xFFFF) + payload[:split], _deflate(payload[split:])
-    if (size := len(head) + len(rest)) >= len(payload):
+    split = len(json) - payload.data_size - len("}") if payload.data_size else 0
+    head, rest = _STORED_BLOCK(split, split ^ 0xFFFF) + json[:split], _deflate(json[split:])
+    if (size := len(head) + len(rest)) >= len(json):
         return text_frame(payload)
     return b"".join((_header(_COMPRESSED_TEXT, size), head, rest))
 
 
-def sse_event(payload: bytes) -> bytes:
+def sse_event(payload: Payload) -> bytes:
     # In JSON a line break can only be white space, and in an event it would end the line.
-    line = payload.replace(b"\n", b" ").replace(b"\r", b" ")
-    if cursor := frames.cursor_in(payload):
-        return b"id: %b\ndata: %b\n\n" % (cursor, line)
+    line = payload.json.replace(b"\n", b" ").replace(b"\r", b" ")
+    if cursor := payload.cursor:
+        return b"id: %b\ndata: %b\n\n" % (cursor.encode(), line)
     return b"data: %b\n\n" % line
 
 
@@ -78,23 +80,23 @@ def http_chunk(data: bytes) -> bytes:
     return b"%x\r\n%b\r\n" % (len(data), data)
 
 
-def sse_chunk(payload: bytes) -> bytes:
+def sse_chunk(payload: Payload) -> bytes:
     return http_chunk(sse_event(payload))
 
 
-class EncodingCache(dict[bytes, bytes]):
+class EncodingCache(dict[Payload, bytes]):
     """Recent payloads with their encoded form, for a replay, which hands the same payloads to socket after socket."""
 
     def __init__(self, encode: Encoder) -> None:
         self._encode = encode
         self._size = 0
 
-    def __missing__(self, payload: bytes) -> bytes:
+    def __missing__(self, payload: Payload) -> bytes:
         if not self._size:
             asyncio.get_running_loop().call_later(_CACHE_SECONDS, self._empty)
         elif self._size > _CACHE_BYTES:
             self._empty()
-        self._size += len(payload)
+        self._size += len(payload.json)
         encoded = self[payload] = self._encode(payload)
         return encoded
 

@@ -6,7 +6,7 @@ import anyio.lowlevel
 
 from gateway.protocol import frames, requests
 from gateway.protocol.errors import BadRequest, GatewayError, RateLimited, Stale, Unavailable
-from gateway.protocol.frames import Close
+from gateway.protocol.frames import Close, Payload
 from gateway.protocol.ids import parse_id, parse_ids
 from gateway.protocol.subscriptions import parse_filter
 from gateway.protocol.tokens import Identity
@@ -44,7 +44,7 @@ def receive(session: Session, payload: bytes, reply: Reply | None = None) -> Non
         _enqueue(session, job, len(payload))
 
 
-async def perform(services: Services, identity: Identity, session: Session | None, job: Job) -> bytes | None:
+async def perform(services: Services, identity: Identity, session: Session | None, job: Job) -> Payload | None:
     """Returns the answer, unless there is none or routing has put it in its place through `Session.answer`.
 
     `session` is None for a POST that names no stream.
@@ -91,7 +91,7 @@ async def perform(services: Services, identity: Identity, session: Session | Non
     return None
 
 
-def refusal(ref: frames.Ref, error: GatewayError) -> bytes:
+def refusal(ref: frames.Ref, error: GatewayError) -> Payload:
     """The `error` frame. The cause of an outage names Redis's address, so only the log gets that."""
     if isinstance(error, OtherUser):
         return frames.error(ref, error.code, str(error), reason="other_user")
@@ -141,7 +141,7 @@ async def _work_off(session: Session, queue: RequestQueue, lane: Lane) -> None:
         session.queue = None
 
 
-def _answer(session: Session, job: Job, answer: bytes) -> None:
+def _answer(session: Session, job: Job, answer: Payload) -> None:
     if type(job.request) is requests.Send:
         # Through the writer, so that it may share a write with the sender's own copy of the message.
         session.hub.fanout.broadcast((session,), answer)
@@ -150,5 +150,5 @@ def _answer(session: Session, job: Job, answer: bytes) -> None:
     job.settle(answer)
 
 
-def _pong(session: Session, request: requests.Ping) -> bytes:
+def _pong(session: Session, request: requests.Ping) -> Payload:
     return frames.pong(session.hub.cursor_of(session), request.ref)

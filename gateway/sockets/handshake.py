@@ -11,8 +11,8 @@ from websockets.exceptions import InvalidHandshake
 from websockets.extensions.permessage_deflate import ServerPerMessageDeflateFactory
 from websockets.headers import build_extension, parse_extension
 
-from gateway.routing.sockets import Encoder
 from gateway.sockets import encodings
+from gateway.sockets.encodings import Encoder
 from gateway.sockets.http import HttpConnection, HttpRequest, Response
 from gateway.sockets.parser import ParserPool
 from gateway.sockets.services import Services

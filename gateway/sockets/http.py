@@ -217,4 +217,4 @@ class HttpConnection(asyncio.Protocol):
         if len(request.body) <= limit and self._received <= _LONGEST_HEAD + 2 * limit:
             return None
         cause = f"The body is larger than the limit (max_frame_bytes) of {limit} bytes."
-        return Response(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, frames.error(None, BadRequest.code, cause), JSON)
+        return Response(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, frames.error(None, BadRequest.code, cause).json, JSON)

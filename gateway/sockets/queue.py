@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from gateway.protocol.errors import RateLimited
-from gateway.protocol.frames import Ref
+from gateway.protocol.frames import Payload, Ref
 from gateway.protocol.limits import MIB
 from gateway.protocol.requests import Malformed, Request
 
@@ -18,7 +18,7 @@ _JOB_BYTES = 256
 
 Lane = Literal["keepalive", "approval", "ordinary"]
 """Requests are answered in order within a lane, and no lane waits for another."""
-Reply = Callable[[bytes | None], object]
+Reply = Callable[[Payload | None], object]
 """Takes an answer, or None if the session has ended without one."""
 Owner = tuple[str, str]
 """A tenant and a user."""
@@ -70,7 +70,7 @@ class Job:
         self.charge: tuple[Owner, int] | None = None
         """What it has taken of the `RequestMemory`."""
 
-    def settle(self, answer: bytes | None) -> None:
+    def settle(self, answer: Payload | None) -> None:
         if reply := self.reply:
             self.reply = None
             reply(answer)

@@ -13,14 +13,13 @@ from typing import Literal, NamedTuple, Self
 
 from gateway.protocol import frames, requests
 from gateway.protocol.errors import BadRequest, Forbidden, RateLimited, Unavailable
-from gateway.protocol.frames import Close
+from gateway.protocol.frames import Close, Payload
 from gateway.protocol.limits import CLOCK_LEEWAY
 from gateway.protocol.tokens import Identity
 from gateway.routing.hub import Hub
-from gateway.routing.sockets import Encoder
 from gateway.sockets import metrics
 from gateway.sockets.auth import OtherUser, UnknownKey
-from gateway.sockets.encodings import CACHES
+from gateway.sockets.encodings import CACHES, Encoder
 from gateway.sockets.outbox import Outbox
 from gateway.sockets.queue import RequestQueue
 from gateway.sockets.services import Services
@@ -161,11 +160,11 @@ class Session:
             if self.queue:
                 self.queue.start()
 
-    def send(self, payload: bytes) -> None:
+    def send(self, payload: Payload) -> None:
         if self.is_open:
             self.outbox.send(self.encode(payload))
 
-    def answer(self, payload: bytes, *, ahead: bool = False) -> None:
+    def answer(self, payload: Payload, *, ahead: bool = False) -> None:
         if ahead and self.is_open:
             self.outbox.send_ahead([self.encode(payload)])
         else:
@@ -183,7 +182,7 @@ class Session:
     def hold(self) -> None:
         self.outbox.hold()
 
-    def send_ahead(self, payloads: list[bytes], on_written: Callable[[Self], None]) -> None:
+    def send_ahead(self, payloads: list[Payload], on_written: Callable[[Self], None]) -> None:
         self.outbox.send_ahead([*map(CACHES[self.encode].__getitem__, payloads)], partial(on_written, self))
 
     def release(self) -> None:

@@ -9,11 +9,10 @@ from urllib.parse import parse_qs
 
 import anyio
 import msgspec
-import orjson
 
 from gateway.protocol import frames, requests
 from gateway.protocol.errors import BadRequest, Forbidden, GatewayError, RateLimited, Unavailable
-from gateway.protocol.frames import Close
+from gateway.protocol.frames import Close, Payload
 from gateway.protocol.limits import KIB
 from gateway.protocol.tokens import Identity
 from gateway.sockets import handlers
@@ -84,9 +83,9 @@ class SseEndpoint:
             identity = await self._authenticate(request)
         except _Unauthorized as error:
             refusal = frames.close(Close.BAD_TOKEN, str(error))
-            return connection.respond(Response(HTTPStatus.UNAUTHORIZED, refusal, _CHALLENGE))
+            return connection.respond(Response(HTTPStatus.UNAUTHORIZED, refusal.json, _CHALLENGE))
         except BadRequest as error:
-            return connection.respond(Response(HTTPStatus.BAD_REQUEST, handlers.refusal(None, error), JSON))
+            return connection.respond(Response(HTTPStatus.BAD_REQUEST, handlers.refusal(None, error).json, JSON))
         except Unavailable:
             identity = None
         with anyio.move_on_after(_RELAY_START_SECONDS):
@@ -111,14 +110,13 @@ class SseEndpoint:
         except GatewayError as error:
             answer = handlers.refusal(request.ref, error)
         status, headers = HTTPStatus.OK, {**JSON}
-        if answer.startswith(b'{"op":"error"'):
-            fields = orjson.loads(answer)
-            status = _STATUSES.get(fields["code"], HTTPStatus.SERVICE_UNAVAILABLE)
+        if answer.error:
+            status = _STATUSES.get(answer.error, HTTPStatus.SERVICE_UNAVAILABLE)
             if status is HTTPStatus.UNAUTHORIZED:
                 headers = _CHALLENGE
-            elif "retry_after" in fields:
-                headers["Retry-After"] = str(math.ceil(fields["retry_after"]))
-        connection.respond(Response(status, answer, headers), keep_alive=status is not HTTPStatus.UNAUTHORIZED)
+            elif answer.retry_after is not None:
+                headers["Retry-After"] = str(math.ceil(answer.retry_after))
+        connection.respond(Response(status, answer.json, headers), keep_alive=status is not HTTPStatus.UNAUTHORIZED)
 
     async def _authenticate(self, request: HttpRequest) -> Identity:
         scheme, _, token = (request.header(b"authorization") or "").partition(" ")
@@ -131,7 +129,7 @@ class SseEndpoint:
 
     async def _answer(
         self, identity: Identity, request: requests.Request | requests.Malformed, payload: bytes
-    ) -> bytes:
+    ) -> Payload:
         services = self._services
         if isinstance(request, handlers.KEEPALIVES) and request.stream is not None:
             # One that reaches its stream counts there, so that a user's tabs do not share one limit.
@@ -150,12 +148,12 @@ class SseEndpoint:
         finally:
             services.memory.give_back(*charge)
 
-    async def _ask_stream(self, stream: str, identity: Identity, payload: bytes) -> bytes:
+    async def _ask_stream(self, stream: str, identity: Identity, payload: bytes) -> Payload:
         call = msgspec.msgpack.encode(_StreamRequest(stream, identity, payload))
         with anyio.move_on_after(_ANSWER_SECONDS):
             if (answer := await self._relay.call(stream.partition(".")[0], call)) is None:
                 raise _NoSuchStream("The stream has ended, or is not this user's. Open a new one.")
-            return answer
+            return msgspec.msgpack.decode(answer, type=Payload)
         raise Unavailable(f"The stream's node did not answer within {_ANSWER_SECONDS} s.")
 
     async def _ask_own_stream(self, call: bytes) -> bytes | None:
@@ -163,10 +161,11 @@ class SseEndpoint:
         session = self._streams.get(request.stream)
         if session is None or not session.accepts(request.identity):
             return None
-        answer: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[Payload | None] = asyncio.get_running_loop().create_future()
         session.heard_at = time.monotonic()
         handlers.receive(session, request.payload, answer.set_result)
-        return await asyncio.shield(answer)  # the session answers even if this caller has given up
+        payload = await asyncio.shield(answer)  # the session answers even if this caller has given up
+        return None if payload is None else msgspec.msgpack.encode(payload)
 
 
 def _parse_query(request: HttpRequest) -> tuple[requests.Login, bool]:

@@ -8,8 +8,8 @@ from websockets.server import ServerProtocol
 
 from gateway.protocol.frames import Close
 from gateway.protocol.limits import KIB
-from gateway.routing.sockets import Encoder
 from gateway.sockets import encodings, handlers
+from gateway.sockets.encodings import Encoder
 from gateway.sockets.parser import PONG_BYTE, Parser, ParserPool
 from gateway.sockets.services import Services
 from gateway.sockets.session import SessionProtocol

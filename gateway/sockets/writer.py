@@ -5,11 +5,14 @@ There is no timer. When idle a frame leaves at once; under load a round takes lo
 
 import asyncio
 import itertools
+from array import array
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from typing import cast
 
-from gateway.routing.sockets import Audience, Encoder
+from gateway.protocol.frames import Payload
+from gateway.routing.sockets import Fanout, FanoutOf
+from gateway.sockets.encodings import Encoder
 from gateway.sockets.outbox import PIECE_BYTES, Outbox
 from gateway.sockets.session import Confirmation, Session
 
@@ -21,8 +24,56 @@ _VISITS_PER_WRITE = 48
 _STRIDES_PER_ROUND = 24
 """During a long round, routing runs only this often. So its batches grow, and it runs on a warm CPU cache."""
 
+_MOST_SEARCHES = 32
+"""After so many departures an audience gathers its queues anew, so that a crowd does not take quadratic time."""
+
 _join = b"".join
 _ping_numbers = itertools.count(1)
+
+
+class _Audience(set[Session]):
+    """Sessions that hear many messages, with their queues of frames in plain lists.
+
+    A broadcast's time goes into waiting for memory, so it walks these lists and touches no session.
+    """
+
+    __slots__ = ("_searches", "groups")
+
+    def __init__(self, sessions: Iterable[Session]) -> None:
+        super().__init__(sessions)
+        self._searches = 0
+        self.groups: tuple[tuple[Encoder, list[list[bytes]], array[int]], ...] = ()
+        """For each encoding its queues, and their ids, by which one is found: all empty queues are equal."""
+
+    def gather(self) -> None:
+        self._searches = 0
+        for encode in {session.encode for session in self}:
+            # By address, so that a broadcast walks through memory in one direction.
+            queues = sorted((session.frames for session in self if session.encode is encode), key=id)
+            self.groups += ((encode, queues, array("Q", map(id, queues))),)
+
+    def add(self, session: Session) -> None:
+        if session in self:
+            return
+        super().add(session)
+        for encode, queues, ids in self.groups:
+            if encode is session.encode:
+                queues.append(session.frames)
+                ids.append(id(session.frames))
+                return
+        self.groups = ()
+
+    def discard(self, session: Session) -> None:  # type: ignore[override]
+        if session not in self:
+            return
+        super().discard(session)
+        for encode, queues, ids in self.groups:
+            if encode is session.encode and len(queues) > 1 and self._searches < _MOST_SEARCHES:
+                self._searches += 1
+                place = ids.index(id(session.frames))
+                del queues[place], ids[place]
+                return
+        self.groups = ()
 
 
 class Writer:
@@ -32,8 +83,9 @@ class Writer:
         self.active: deque[TenantWriter] = deque()
         """The tenants that have something to write."""
 
-    def for_tenant(self) -> "TenantWriter":
-        return TenantWriter(self)
+    def for_tenant(self) -> Fanout:
+        fanout: FanoutOf[Session] = TenantWriter(self)
+        return cast(Fanout, fanout)  # routing hands back only the sockets that it was given, and those are sessions
 
     def activate(self, tenant: "TenantWriter") -> None:
         if not self.active:
@@ -62,10 +114,10 @@ class TenantWriter:
         self._writer = writer
         # Side by side, so that a round finds the outboxes with frames without touching the others. A new socket takes
         # the slot that was freed last, as allocators do, so a round tends to walk through memory in order.
-        self._outboxes: list[Any] = []
+        self._outboxes: list[Outbox | None] = []
         self._queues: list[list[bytes] | None] = []
         self._free_slots: list[int] = []
-        self._round: Iterator[Outbox] | None = None
+        self._round: Iterator[Outbox | None] | None = None
         self._stride = 0
         self._until_stride = 0
         self._largest_before = 0
@@ -76,18 +128,23 @@ class TenantWriter:
         self._bytes = 0
         self._largest = 0
 
-    def add(self, socket: Any) -> None:
+    def add(self, socket: Session) -> None:
         slot = socket.slot = self._free_slots.pop() if self._free_slots else len(self._queues)
         self._outboxes[slot : slot + 1], self._queues[slot : slot + 1] = [socket.outbox], [socket.frames]
 
-    def remove(self, socket: Any) -> None:
+    def remove(self, socket: Session) -> None:
         self._outboxes[socket.slot] = self._queues[socket.slot] = None
         self._free_slots.append(socket.slot)
 
-    def broadcast(self, sockets: Collection[Any], payload: bytes) -> None:
+    def audience(self, sockets: Iterable[Session]) -> set[Session]:
+        return _Audience(sockets)
+
+    def broadcast(self, sockets: Collection[Session], payload: Payload, skipped: Collection[Session] = ()) -> None:
         # The interpreter turns these appends into one instruction, which beats mapping `list.append` from C.
-        if type(sockets) is Audience:
-            for encode, queues, _ in sockets.groups or sockets.gather_queues():
+        if type(sockets) is _Audience:
+            if not sockets.groups:
+                sockets.gather()
+            for encode, queues, _ in sockets.groups:
                 frame = encode(payload)
                 for frames in queues[:]:  # copying fetches them into the CPU's cache side by side, not one by one
                     frames.append(frame)
@@ -102,41 +159,17 @@ class TenantWriter:
                     current = socket.encode
                     frame = encoded[current] = encoded.get(current) or current(payload)
                 socket.frames.append(frame)
-        size = len(payload)
+        if skipped:  # they are few as a rule, so taking it back is quicker than a test of every socket
+            for socket in skipped:
+                socket.frames.pop()
+        size = len(payload.json)
         self._bytes += size * len(sockets)
         if size > self._largest:
             self._largest = size
         if self._dirty is not None:
             self._mark(self._dirty, sockets)
 
-    def broadcast_first(self, choices: Iterable[tuple[Audience, bytes]]) -> int:
-        # A socket that got an earlier choice has that very frame last in its queue, which spares all set operations.
-        earlier: dict[Encoder, tuple[bytes, bytes]] = {}
-        count = size = 0
-        for audience, payload in choices:
-            for encode, queues, _ in audience.groups or audience.gather_queues():
-                frame = encode(payload)
-                count += len(queues)
-                if encode not in earlier:
-                    earlier[encode] = frame, frame
-                    for frames in queues[:]:
-                        frames.append(frame)
-                    continue
-                first, second = earlier[encode]
-                earlier[encode] = first, frame
-                for frames in queues[:]:
-                    if frames and ((last := frames[-1]) is first or last is second):
-                        count -= 1
-                    else:
-                        frames.append(frame)
-            size = max(size, len(payload))
-            if self._dirty is not None:
-                self._mark(self._dirty, audience)
-        self._bytes += size * count
-        self._largest = max(self._largest, size)
-        return count
-
-    def confirm(self, sockets: Collection[Any], on_confirmed: Callable[[Any], None]) -> None:
+    def confirm(self, sockets: Collection[Session], on_confirmed: Callable[[Session], None]) -> None:
         confirmation = Confirmation(next(_ping_numbers), on_confirmed)
         for socket in sockets:
             socket.queue_ping(confirmation)
@@ -161,7 +194,7 @@ class TenantWriter:
         # About so many frames fit in one piece without being measured.
         most = PIECE_BYTES // max(self._largest, self._largest_before, 1)
         for outbox in self._round or self._begin_round():
-            if not (frames := outbox.frames):
+            if outbox is None or not (frames := outbox.frames):
                 continue
             if outbox.stall or len(frames) > most:
                 outbox.flush()
@@ -186,7 +219,7 @@ class TenantWriter:
             self._progress = None
         return written
 
-    def _mark(self, dirty: set[Session], sockets: Collection[Any]) -> None:
+    def _mark(self, dirty: set[Session], sockets: Collection[Session]) -> None:
         """Has the next round visit them."""
         if (len(dirty) + len(sockets)) * _VISITS_PER_WRITE > len(self._queues):
             self._dirty = None
@@ -196,7 +229,7 @@ class TenantWriter:
             self.active = True
             self._writer.activate(self)
 
-    def _begin_round(self) -> Iterator[Outbox]:
+    def _begin_round(self) -> Iterator[Outbox | None]:
         if self._dirty is None:
             # Visiting all keeps one order from round to round, so that no frame waits for longer than a round.
             self._round, count = itertools.compress(self._outboxes, self._queues), len(self._queues)

@@ -10,6 +10,7 @@ from websockets.protocol import State
 from websockets.server import ServerProtocol
 
 from gateway import BadRequest, Limits
+from gateway.protocol.frames import Payload
 from gateway.protocol.ids import parse_id, parse_ids, parse_tenant
 from gateway.protocol.messages import parse_raw
 from gateway.sockets.encodings import text_frame
@@ -52,7 +53,7 @@ def test_only_valid_json_is_forwarded(text):
 def test_frames_are_what_the_library_would_write(size):
     library = ServerProtocol(state=State.OPEN)
     library.send_text(b"x" * size)
-    assert [text_frame(b"x" * size)] == library.data_to_send()
+    assert [text_frame(Payload(b"x" * size))] == library.data_to_send()
 
 
 @pytest.mark.parametrize("value", ["", "é" * 129, "a\tb", "\x7f", "\x85", "\ud800", True, 1.0, None, b"a"])

@@ -14,7 +14,6 @@ from gateway.protocol.subscriptions import UNFILTERED
 from gateway.routing.audiences.listener import Listener
 from gateway.routing.audiences.roster import Roster
 from gateway.routing.audiences.segments import SegmentCache
-from gateway.routing.sockets import Audience
 from tests.support.waiting import eventually, settles_on
 
 USERS = ["ada", "bob", "cy", "dee"]
@@ -199,7 +198,7 @@ async def test_a_segment_for_each_message_does_not_fill_the_memory(acme, uses):
     roster = Roster()
     for index in range(500):
         roster.add(Listener(Mock(identity=Mock(user=str(index))), index, UNFILTERED, (), ()))
-    cache, everyone = SegmentCache(acme.scope, roster, 10_000), Audience(roster.sockets)
+    cache, everyone = SegmentCache(acme.scope, roster, 10_000, set), set(roster.sockets)
     tracemalloc.start()
     try:
         for batch in range(10):

@@ -69,7 +69,7 @@ def test_the_request_parser():
     for _ in range(10_000):
         request = requests.parse_request(mutate(rng, rng.choice(REQUESTS)), 128)
         if isinstance(request, requests.Malformed):
-            assert is_json(frames.error(request.ref, "bad_request", request.cause))
+            assert is_json(frames.error(request.ref, "bad_request", request.cause).json)
         else:
             accepted += 1
             with suppress(BadRequest):
@@ -89,7 +89,7 @@ def test_the_message_parsers():
         message.sender, message.cursor = "ada", "c0"
         payload = frames.message(message, next(iter(message.teams), None))
         id_line, data_line, blank = sse_event(payload).splitlines()
-        assert (id_line, is_json(data_line[6:]), blank) == (b"id: c0", is_json(payload), b"")
+        assert (id_line, is_json(data_line[6:]), blank) == (b"id: c0", is_json(payload.json), b"")
     assert accepted > 1000
 
 

@@ -99,7 +99,8 @@ def break_routing(defect_of):
         elif defect in globals():
             change, encode = globals()[defect](session), session.encode
             session.encode = lambda payload: b"".join(
-                encode(json.dumps(frame).encode()) for frame in change(json.loads(payload))
+                encode(frames.Payload(json.dumps(frame).encode(), frame.get("cursor", "")))
+                for frame in change(json.loads(payload.json))
             )
             CACHES[session.encode] = EncodingCache(session.encode)
         original(session, identity, login)

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Iterator
 from gateway.routing import metrics
 from gateway.routing.audiences.listener import Listener, hearing
 from gateway.routing.audiences.roster import Roster
-from gateway.routing.audiences.segments import SegmentCache
-from gateway.routing.sockets import Audience, Socket
+from gateway.routing.audiences.segments import MakeAudience, SegmentCache
+from gateway.routing.sockets import Socket
 from gateway.store.audiences.resolver import decode_indexes, resolve_some
 from gateway.store.script import Scope
 
@@ -18,12 +18,13 @@ _TEAMS_PER_STEP = 5000
 class Audiences:
     """Caches the teams that have had messages. Until `trim` it keeps all that a batch needs."""
 
-    def __init__(self, attachment: Scope, roster: Roster, capacity: int) -> None:
-        self.segments = SegmentCache(attachment, roster, capacity)
+    def __init__(self, attachment: Scope, roster: Roster, capacity: int, make_audience: MakeAudience) -> None:
+        self._make_audience = make_audience
+        self.segments = SegmentCache(attachment, roster, capacity, make_audience)
         self._attachment = attachment
         self.roster = roster
         self._capacity = capacity
-        self._cache: OrderedDict[str, Audience] = OrderedDict()
+        self._cache: OrderedDict[str, set[Socket]] = OrderedDict()
         self._sizes = Counter[str]()
         """How many sockets hear each team, cached or not."""
         self.of = self._cache.__getitem__
@@ -62,7 +63,7 @@ class Audiences:
             elif team in self._sizes:
                 missing.append(team)
             else:
-                self._cache[team] = Audience()
+                self._cache[team] = self._make_audience(())
         if hits:
             metrics.CACHE_HITS.inc(hits)
         if missing:
@@ -87,4 +88,4 @@ class Audiences:
         sockets = hearing(team, self.roster.at(readers))
         if len(sockets) < self._sizes[team]:  # some have no user, or lose the team in a change that is still to come
             sockets = hearing(team, self.roster.listeners.values())
-        self._cache[team] = Audience(sockets)
+        self._cache[team] = self._make_audience(sockets)

@@ -9,10 +9,15 @@ from gateway.routing.audiences.segments import SegmentCache
 from gateway.routing.sockets import Socket
 from gateway.store.audiences.resolver import EVERYONE
 
-Parts = Sequence[tuple[str | None, Collection[Socket]]]
-"""A message's recipients, each once, under the first of its teams that they hear."""
+Parts = Sequence[tuple[str | None, Collection[Socket], Collection[Socket]]]
+"""A message's recipients, each once, under the first of its teams that they hear.
+
+Each part is a team, its sockets, and those of them that it skips. So a cached audience is passed on, and never copied.
+"""
 
 _TARGETS_PER_STEP = 8
+_MOST_COMPARED = 3
+"""A target's audience is compared with this many earlier ones. With more targets, keeping their union is quicker."""
 
 
 @dataclass(slots=True, frozen=True)
@@ -22,35 +27,58 @@ class RecipientRule:
     audience_of: Callable[[str], Set[Socket]]
     roster: Roster
     segments: SegmentCache
+    is_live: bool
+    """Whether `audience_of` gives the present audiences, whose narrowings may be cached."""
 
     def of_one_target(self, message: Message) -> Parts | None:
         """Most messages name one team or one user, and need no set operation."""
         if not message.has_one_target:
             return None
         if not message.teams:
-            return [(None, self.roster.by_user.get(message.users[0], ()))]
+            return [(None, self.roster.by_user.get(message.users[0], ()), ())]
         audience = self.audience_of(team := message.teams[0])
-        return [(team, self.segments.narrow(audience, message.narrowing, team) if message.narrowing else audience)]
+        if message.narrowing:
+            audience = self.segments.narrow(audience, message.narrowing, team if self.is_live else None)
+        return [(team, audience, ())]
 
     def unite(self, message: Message) -> Generator[None, None, Parts]:
         """It yields between the steps of a message with many teams."""
         roster = self.roster
-        parts: list[tuple[str | None, Set[Socket]]] = [(team, self.audience_of(team)) for team in message.teams]
-        if message.all or message.users:
-            parts.append((None, roster.sockets if message.all else roster.sockets_of(message.users)))
+        targets: Sequence[str | None] = [*message.teams, None] if message.all or message.users else message.teams
+        is_narrowed, has_steps = message.narrowing or message.tab, len(targets) > _TARGETS_PER_STEP
         settled = roster.sockets_of(message.exclude) if message.exclude else set()
-        for place, (team, audience) in enumerate(parts):
-            sockets = audience - settled if settled else audience
-            if place + 1 < len(parts):
-                settled.update(sockets)
-            if message.tab:
-                sockets = {socket for socket in sockets if socket.tab == message.tab}
-            if message.narrowing:
-                is_everyone = message.all and team is None and sockets is audience
-                sockets = self.segments.narrow(sockets, message.narrowing, EVERYONE if is_everyone else None)
-            parts[place] = team, sockets
-            if len(parts) > _TARGETS_PER_STEP:
+        earlier: list[Set[Socket]] = [settled]
+        parts: list[tuple[str | None, Set[Socket], Set[Socket]]] = []
+        for team in targets:
+            sockets = self._users_of(message) if team is None else self.audience_of(team)
+            if is_narrowed:
+                sockets = self._narrow(sockets, message, team)
+            if sockets:
+                skipped = set[Socket]()
+                for others in earlier:
+                    if others:
+                        skipped |= sockets & others
+                parts.append((team, sockets, skipped))
+                if len(earlier) <= _MOST_COMPARED:
+                    earlier.append(sockets)
+                else:
+                    settled.update(sockets)
+            if has_steps:
                 yield
-        if len(parts) > _TARGETS_PER_STEP:  # sockets may have closed between the steps
-            return [(team, roster.sockets & sockets) for team, sockets in parts if sockets]
+        if has_steps:  # sockets may have closed between the steps
+            return [(team, roster.sockets & (sockets - skipped), ()) for team, sockets, skipped in parts]
         return parts
+
+    def _users_of(self, message: Message) -> Set[Socket]:
+        roster = self.roster
+        if not message.all:
+            return roster.sockets_of(message.users)
+        return roster.sockets - roster.userless if roster.userless else roster.sockets
+
+    def _narrow(self, sockets: Set[Socket], message: Message, team: str | None) -> Set[Socket]:
+        if message.narrowing:
+            cached_as = team or (EVERYONE if message.all else None)
+            sockets = self.segments.narrow(sockets, message.narrowing, cached_as if self.is_live else None)
+        if message.tab:
+            sockets = {socket for socket in sockets if socket.tab == message.tab} - self.roster.userless
+        return sockets

@@ -3,7 +3,7 @@
 import sys
 from array import array
 from collections import OrderedDict, deque
-from collections.abc import Hashable, Iterable, Set
+from collections.abc import Callable, Hashable, Iterable, Set
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -14,7 +14,7 @@ from gateway.protocol.limits import KIB
 from gateway.protocol.segments import Bucket, Flag, Narrowing, Segment
 from gateway.routing.audiences.listener import Listener
 from gateway.routing.audiences.roster import Roster
-from gateway.routing.sockets import Audience, Socket
+from gateway.routing.sockets import Socket
 from gateway.store.audiences.resolver import EVERYONE, resolve_segments
 from gateway.store.script import Scope
 
@@ -30,6 +30,8 @@ _BLOOM_BITS = 1 << 17
 _BLOOM_KEYS = _BLOOM_BITS // 16
 """The filter is emptied after this many keys, when its false positives have reached 1.4%."""
 
+MakeAudience = Callable[[Iterable[Socket]], set[Socket]]
+
 
 @dataclass(slots=True)
 class _Entry:
@@ -44,7 +46,8 @@ class _Entry:
 class SegmentCache:
     """Between `prepare` and `trim` it holds all that a batch needs."""
 
-    def __init__(self, attachment: Scope, roster: Roster, capacity: int) -> None:
+    def __init__(self, attachment: Scope, roster: Roster, capacity: int, make_audience: MakeAudience) -> None:
+        self._make_audience = make_audience
         self._attachment = attachment
         self._roster = roster
         self._capacity = capacity
@@ -57,7 +60,7 @@ class SegmentCache:
         """The users in the batch's other segments, in a fraction of the memory that their sockets would take."""
         self._expanded: dict[Segment, set[Socket]] = {}
         """The sockets of the last few uncached segments that were used."""
-        self._narrowed: dict[str, dict[Narrowing, Audience]] = {}
+        self._narrowed: dict[str, dict[Narrowing, set[Socket]]] = {}
         """Teams' audiences after each narrowing, so that a message costs no set operation."""
         self._narrowed_bytes = 0
         self._position = 0
@@ -95,15 +98,16 @@ class SegmentCache:
             self._narrowed, self._narrowed_bytes = {}, 0
 
     def narrow(self, sockets: Set[Socket], narrowing: Narrowing, team: str | None = None) -> Set[Socket]:
-        """If these are a team's whole audience, naming the `team` lets the result be remembered."""
-        if team is None or not (isinstance(sockets, Audience) or team == EVERYONE):
+        """If these are a team's whole live audience, naming the `team` lets the result be remembered."""
+        if team is None:
             return self._filter(sockets, narrowing)
         known = self._narrowed.get(team)
         if known is not None and (narrowed := known.get(narrowing)) is not None:
             return narrowed
         if self._narrowed_bytes > self._budget or not self._admits((team, narrowing), narrowing.segments):
             return self._filter(sockets, narrowing)
-        narrowed = self._narrowed.setdefault(team, {})[narrowing] = Audience(self._filter(sockets, narrowing))
+        narrowed = self._make_audience(self._filter(sockets, narrowing))
+        self._narrowed.setdefault(team, {})[narrowing] = narrowed
         self._narrowed_bytes += _size_of(narrowed)
         return narrowed
 
@@ -207,5 +211,5 @@ class _SeenBefore:
 
 
 def _size_of(sockets: set[Socket]) -> int:
-    """With room for the queues that an `Audience` gathers."""
+    """With room for the queues that the writer keeps beside an audience."""
     return _ENTRY_BYTES + sys.getsizeof(sockets) + 16 * len(sockets)

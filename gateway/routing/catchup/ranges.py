@@ -7,6 +7,7 @@ from operator import itemgetter
 
 from gateway.protocol import frames
 from gateway.protocol.cursors import Cursor
+from gateway.protocol.frames import Payload
 from gateway.protocol.messages import Message
 from gateway.routing.audiences.deltas import AccessHistory
 from gateway.routing.audiences.listener import Listener
@@ -26,7 +27,7 @@ class ReplayRange:
     end: Cursor
     teams: Collection[str]
     """Those that it heard at `end`."""
-    answer: bytes | None
+    answer: Payload | None
     """Set if it is catching up on new subscriptions only: the `ok` that follows."""
     history: AccessHistory = field(default_factory=AccessHistory)
     finished: asyncio.Event | None = None
@@ -45,7 +46,7 @@ def route_page(
     served: list[ReplayRange],
     first: int,
     messages: list[Message],
-    payloads: dict[Socket, list[bytes]],
+    payloads: dict[Socket, list[Payload]],
 ) -> Iterator[None]:
     """Adds to each socket's `payloads`, with each team's audience as it was at each message. `first` is a seq."""
     named = {team for message in messages for team in message.teams}
@@ -65,15 +66,16 @@ def route_page(
     changes.reverse()
     subscribing = {owed.listener.socket: owed for owed in served if owed.answer}
 
-    rule = RecipientRule(audiences.__getitem__, roster, segments)
+    rule = RecipientRule(audiences.__getitem__, roster, segments, is_live=False)
     for place, message in enumerate(messages, first):
         while changes and changes[-1][0] < place:
             _, audience, socket, enters = changes.pop()
             (audience.add if enters else audience.discard)(socket)
             yield
         parts = rule.of_one_target(message) or (yield from rule.unite(message))
-        for via, recipients in parts:
+        for via, recipients, skipped in parts:
             sockets = in_range.intersection(recipients)
+            sockets.difference_update(skipped)
             if via and subscribing and (catching_up := sockets & subscribing.keys()):
                 payload = frames.message(message, via, catching_up=True)
                 for socket in catching_up:

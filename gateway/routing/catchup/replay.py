@@ -11,6 +11,7 @@ from itertools import islice
 from gateway.protocol import frames
 from gateway.protocol.cursors import Cursor
 from gateway.protocol.events import Delta, Logged
+from gateway.protocol.frames import Payload
 from gateway.protocol.messages import Message
 from gateway.routing import metrics
 from gateway.routing.audiences.listener import Listener, frozen
@@ -69,7 +70,7 @@ class Replay:
         return bool(self._new or self._delta_read or self._ready) and not self._resting
 
     def begin(
-        self, listener: Listener, presented: str, current: str, teams: Collection[str], answer: bytes | None = None
+        self, listener: Listener, presented: str, current: str, teams: Collection[str], answer: Payload | None = None
     ) -> None:
         """Call it at the place in the order from which the socket gets these teams' live messages."""
         if presented == current and answer is None:
@@ -175,13 +176,13 @@ class Replay:
         messages: list[Message] = []
         await self._pacer.run(map(messages.extend, map(Logged.messages, events)))
         await self._segments.prepare({message.narrowing for message in messages if message.narrowing})
-        payloads: defaultdict[Socket, list[bytes]] = defaultdict(list)
+        payloads: defaultdict[Socket, list[Payload]] = defaultdict(list)
         await self._pacer.run(route_page(self._roster, self._segments, served, events[0].first, messages, payloads))
         self._segments.trim()
         reached = Cursor(events[-1].epoch, events[-1].last, events[-1].tag)
         await self._pacer.run(map(partial(self._send, payloads, reached), served))
 
-    def _send(self, by_socket: dict[Socket, list[bytes]], reached: Cursor, owed: ReplayRange) -> None:
+    def _send(self, by_socket: dict[Socket, list[Payload]], reached: Cursor, owed: ReplayRange) -> None:
         if not self._is_current(owed):
             return
         payloads = by_socket[owed.listener.socket]
@@ -200,7 +201,7 @@ class Replay:
         owed.listener.hear_since(owed.end.seq, owed.teams if owed.answer else None)
         self._finish(owed, [team_gap(reason, owed.teams) if owed.answer else gap(reason, owed.end)])
 
-    def _finish(self, owed: ReplayRange, last_payloads: list[bytes]) -> None:
+    def _finish(self, owed: ReplayRange, last_payloads: list[Payload]) -> None:
         socket = owed.listener.socket
         self.remove(socket)
         socket.send_ahead(last_payloads, self._written)

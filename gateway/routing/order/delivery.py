@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gateway.protocol import events, frames
 from gateway.protocol.errors import Unavailable
-from gateway.protocol.frames import Close
+from gateway.protocol.frames import Close, Payload
 from gateway.protocol.messages import Message
 from gateway.routing import metrics
 from gateway.routing.audiences.cache import Audiences
@@ -12,7 +12,7 @@ from gateway.routing.audiences.recipients import RecipientRule
 from gateway.routing.catchup.gaps import gap
 from gateway.routing.order.access import AccessUpdates
 from gateway.routing.order.batch import Batch, Checkpoint, TypingNotice
-from gateway.routing.sockets import MOST_CHOICES, Fanout
+from gateway.routing.sockets import Fanout
 from gateway.routing.trackers import Trackers
 from gateway.store.presence.attachment import Attachment
 
@@ -36,8 +36,7 @@ class Delivery:
         self.cursor = str(attachment.seen.cursor)
         """Every durable message up to here has been queued for the live sockets."""
         self._attachment = attachment
-        self._rule = RecipientRule(audiences.of, audiences.roster, audiences.segments)
-        self._audience_of = audiences.of
+        self._rule = RecipientRule(audiences.of, audiences.roster, audiences.segments, is_live=True)
         self._access = access
         self._trackers = trackers
         self._fanout = fanout
@@ -52,16 +51,13 @@ class Delivery:
             if type(item) is not Message:
                 yield from self._apply(item)
                 continue
-            if (parts := of_one_target(item)) is None and _is_for_few_teams(item):
-                delivered += self._send_to_teams(item)
-            else:
-                parts = parts or (yield from rule.unite(item))
-                for team, recipients in parts:
-                    if count := len(recipients):
-                        broadcast(recipients, self._gap_for(item) if item.unreadable else frame(item, team))
-                        delivered += count
-                if item.notify_offline:
-                    self._trackers.confirmations.sent(parts)
+            parts = of_one_target(item) or (yield from rule.unite(item))
+            for team, sockets, skipped in parts:
+                if count := len(sockets) - len(skipped):
+                    broadcast(sockets, self._gap_for(item) if item.unreadable else frame(item, team), skipped)
+                    delivered += count
+            if item.notify_offline:
+                self._trackers.confirmations.sent(parts)
             if item.cursor:
                 self.cursor = item.cursor
             routed += 1
@@ -72,14 +68,7 @@ class Delivery:
             metrics.MESSAGES.inc(routed)
             metrics.DELIVERIES.inc(delivered)
 
-    def _send_to_teams(self, message: Message) -> int:
-        choices = []
-        for team in message.teams:
-            if audience := self._audience_of(team):
-                choices.append((audience, frames.message(message, team)))
-        return self._fanout.broadcast_first(choices)
-
-    def _gap_for(self, message: Message) -> bytes:
+    def _gap_for(self, message: Message) -> Payload:
         return gap("expired", message.cursor) if message.cursor else gap("link", self.cursor)
 
     def _apply(self, item: object) -> Iterator[None]:
@@ -88,8 +77,8 @@ class Delivery:
             case Checkpoint():
                 self._fanout.broadcast(roster.sockets, frames.pong(self.cursor))
             case TypingNotice(team, user, audience):
-                [(_, recipients)] = yield from self._rule.unite(audience)
-                self._fanout.broadcast(recipients, frames.typing(team, user))
+                for _, sockets, skipped in (yield from self._rule.unite(audience)):
+                    self._fanout.broadcast(sockets, frames.typing(team, user), skipped)
             case events.AnyEvent() if item.epoch != seen.epoch:
                 raise Restarted("Redis has lost the tenant, and begun it anew.")
             case events.Logged():
@@ -119,10 +108,3 @@ class Delivery:
         for socket in [*roster.sockets] if user is None else roster.sockets_of([user]):
             socket.close(Close.KICKED, "Disconnected by the backend.")
             yield
-
-
-def _is_for_few_teams(message: Message) -> bool:
-    """Whether it goes to the whole of a few teams, and nothing needs a list of its recipients."""
-    if message.users or message.all or message.exclude or message.tab or message.narrowing:
-        return False
-    return len(message.teams) <= MOST_CHOICES and not (message.notify_offline or message.unreadable)

@@ -84,7 +84,7 @@ class Pipeline:
         self.roster = Roster()
         self.stale = bool(attachment.seen.stale)
         """Its access is not to be believed, so no socket hears any team."""
-        self.audiences = Audiences(attachment, self.roster, tenant.settings.cache_size)
+        self.audiences = Audiences(attachment, self.roster, tenant.settings.cache_size, tenant.fanout.audience)
         self._tenant = tenant
         self._pacer = Pacer(self.audiences)
         self._lookups = Lookups(tenant.lobby, attachment, self.roster, self._admit)

@@ -45,7 +45,7 @@ class Confirmations:
 
     def sent(self, parts: Parts) -> None:
         """A message with `notify_offline` has been queued for these. The event that names its job comes next."""
-        self._sent.append(set[Socket]().union(*(sockets for _, sockets in parts)))
+        self._sent.append(set[Socket]().union(*(set(sockets).difference(skipped) for _, sockets, skipped in parts)))
         del self._sent[:-_MESSAGES_PER_SCRIPT]
 
     def expect(self, jobs: list[str]) -> Iterator[None]:

@@ -10,6 +10,7 @@ import msgspec
 from gateway.protocol import frames
 from gateway.protocol.errors import BadRequest
 from gateway.protocol.events import ChannelEvent, HereChanged
+from gateway.protocol.frames import Payload
 from gateway.routing.feeds import Feed, SharedList
 from gateway.routing.sockets import Socket
 from gateway.routing.tasks import PacedTask
@@ -119,7 +120,7 @@ class Here(Feed[Tabs, _Team]):
                     team.entries = tabs
             self._tell(team)
 
-    def _difference(self, team: str, before: Tabs, now: Tabs) -> bytes | None:
+    def _difference(self, team: str, before: Tabs, now: Tabs) -> Payload | None:
         changes = dict.fromkeys(before.keys() - now.keys(), "") | dict(now.items() - before.items())
         return frames.here(team, changes) if changes else None
 

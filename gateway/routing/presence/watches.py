@@ -10,6 +10,7 @@ from functools import partial
 from gateway.protocol import frames
 from gateway.protocol.errors import BadRequest
 from gateway.protocol.events import AccessChanged, ChannelEvent, PresenceChanged
+from gateway.protocol.frames import Payload
 from gateway.routing.audiences.deltas import changed_readers
 from gateway.routing.feeds import Feed, SharedList
 from gateway.routing.sockets import Socket
@@ -93,7 +94,7 @@ class Watches(Feed[Online, _Watch]):
         self._worker.wake(urgent=True)
         await refreshed.wait()
 
-    def _difference(self, team: str, before: Online, now: Online) -> bytes | None:
+    def _difference(self, team: str, before: Online, now: Online) -> Payload | None:
         were, are = {*before.values()}, {*now.values()}
         return frames.presence(team, are - were, were - are) if were != are else None
 
