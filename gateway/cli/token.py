@@ -1,5 +1,6 @@
 """`gateway token`."""
 
+import time
 from typing import Annotated, Any
 
 from cyclopts import Parameter
@@ -23,6 +24,7 @@ def token(
     jwt_audience: Annotated[tuple[str, ...], _SETTING] = (),
     jwt_user_claim: Annotated[str, _SETTING] = "sub",
     jwt_tenant_claim: Annotated[str, _SETTING] = "tenant",
+    jwt_iat_offset: Annotated[float, _SETTING] = 0,
 ) -> None:
     """Print a token for a user, signed with GATEWAY_JWT_SECRET.
 
@@ -34,6 +36,7 @@ def token(
         jwt_audience: Its aud claim.
         jwt_user_claim: The claim for the user, as a name or a JSON pointer.
         jwt_tenant_claim: The claim for the tenant, in the same way.
+        jwt_iat_offset: Seconds by which to set its iat in the past.
     """
     if not (key := secret("JWT_SECRET")):
         raise Misconfigured("Set GATEWAY_JWT_SECRET to the secret that the gateway runs with.")
@@ -41,7 +44,7 @@ def token(
     claims: dict[str, Any] = {name: value for name, value in {"iss": jwt_issuer, "aud": audience}.items() if value}
     for claim, value in (jwt_user_claim, parse_id(user, "user")), (jwt_tenant_claim, parse_tenant(tenant)):
         _set_claim(claims, claim, value)
-    print(sign(key, lifetime, claims))
+    print(sign(key, lifetime, claims | {"iat": int(time.time() - jwt_iat_offset)}))
 
 
 def _set_claim(claims: dict[str, Any], claim: str, value: str) -> None:

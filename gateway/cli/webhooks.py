@@ -8,12 +8,12 @@ import structlog
 from cyclopts import Parameter, validators
 
 from gateway.cli.options import Redis, open_backend
+from gateway.node import ports
 from gateway.node.logs import configure_logs
-from gateway.node.variables import secret
+from gateway.node.variables import Secrets
 from gateway.protocol.backend_events import Kind
-from gateway.protocol.errors import Misconfigured
 from gateway.sdk.events import Batches
-from gateway.webhooks.endpoint import Endpoint
+from gateway.webhooks.endpoint import WEBHOOK_SECRETS, Endpoint
 from gateway.webhooks.sender import Webhooks
 
 _log = structlog.get_logger()
@@ -30,7 +30,7 @@ async def webhooks(
     kinds: Several = None,
     tenants: Several = None,
     timeout: Annotated[float, Parameter(validator=validators.Number(gt=0, lte=3600))] = 10,
-    concurrency: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=1000))] = 16,
+    concurrency: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=10_000))] = 1000,
     log_format: Literal["text", "json"] = "text",
     store: Redis = None,
 ) -> None:
@@ -42,11 +42,13 @@ async def webhooks(
         kinds: Any of online, offline, send, missed and reset. By default all.
         tenants: By default all.
         timeout: Seconds to wait for an answer.
-        concurrency: Tenants that may have a call in flight.
+        concurrency: Tenants that may have a call in flight. Keep it above the number that may hang at once.
         log_format: Lines of key=value pairs, or of JSON.
     """
     configure_logs("info", log_format)
-    endpoint = Endpoint(url, secret("WEBHOOK_SECRET"), timeout=timeout, connections=concurrency)
+    endpoint = Endpoint(url, timeout=timeout)
+    secrets = Secrets(WEBHOOK_SECRETS, endpoint.use_secrets)
+    concurrency = min(concurrency, ports.socket_capacity(0))
     wanted = [cast(Kind, kind) for listed in kinds or () for kind in listed.split(",")]
     async with (
         endpoint,
@@ -56,14 +58,6 @@ async def webhooks(
         loop = asyncio.get_running_loop()
         for stop in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(stop, batches.abandon)
-        loop.add_signal_handler(signal.SIGHUP, _reload_secret, endpoint)
+        loop.add_signal_handler(signal.SIGHUP, secrets.reload)
         _log.info("Posting events", group=group)
         await Webhooks(batches, endpoint, concurrency).run()
-
-
-def _reload_secret(endpoint: Endpoint) -> None:
-    try:
-        endpoint.use_secret(secret("WEBHOOK_SECRET"))
-        _log.info("The secret was read again")
-    except Misconfigured as error:
-        _log.error("The earlier secret stays in use", cause=str(error))

@@ -6,7 +6,7 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from http import HTTPStatus
 
@@ -22,13 +22,13 @@ from gateway.event_loop import run_loop
 from gateway.node import ports
 from gateway.node.logs import configure_logs
 from gateway.node.settings import Settings
-from gateway.node.variables import secret
+from gateway.node.variables import Secrets
 from gateway.protocol.errors import Misconfigured, Unavailable
 from gateway.routing.router import Router
 from gateway.sdk.backend import Backend
-from gateway.sockets import approval
 from gateway.sockets.accepting import accepting
-from gateway.sockets.auth import Authenticator, TokenKeys
+from gateway.sockets.approval import Approver
+from gateway.sockets.auth import TOKEN_KEYS, Authenticator
 from gateway.sockets.http import Response
 from gateway.sockets.origins import Origins
 from gateway.sockets.publisher import Publisher
@@ -37,23 +37,26 @@ from gateway.sockets.server import SocketServer
 from gateway.sockets.services import Services
 from gateway.sockets.writer import Writer
 from gateway.store.store import Store
+from gateway.webhooks.endpoint import WEBHOOK_SECRETS
 
 _log = structlog.get_logger()
 
 _LONGEST_STANDSTILL = 5
+_API_KEYS = "GATEWAY_API_KEY", "GATEWAY_API_KEY_PREVIOUS"
 
 
 class Node:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.authenticator = Authenticator(settings.tokens, _read_token_keys())
-        self._api_keys = _read_api_keys()
+        self.authenticator = Authenticator(settings.tokens)
+        self._api_keys: tuple[str, ...] = ()
         self._origins = Origins(settings.sockets.allowed_origins)
         self._approver = None
         if settings.approval.approve_url:
-            self._approver = approval.Approver(settings.approval, secret("WEBHOOK_SECRET"), settings.limits)
+            self._approver = Approver(settings.approval, settings.limits, max(1, ports.socket_capacity(0) // 4))
         elif settings.approval.approve_typing:
             raise Misconfigured("--approve-typing needs --approve-url.")
+        self._secrets = Secrets(TOKEN_KEYS + _API_KEYS + WEBHOOK_SECRETS * bool(self._approver), self._use_secrets)
         self.store = Store(**settings.store.options())
         self._router: Router | None = None
         self._server: SocketServer | None = None
@@ -71,19 +74,16 @@ class Node:
             return "the sockets' event loop stands still"
         return None
 
-    def reload_secrets(self) -> None:
-        """A secret that has become unfit stays as it was, and so do those after it."""
-        try:
-            self.authenticator.use_keys(_read_token_keys())
-            if not (api_keys := _read_api_keys()) and self._api_keys:
-                raise Misconfigured("GATEWAY_API_KEY is empty.")
-            self._api_keys = api_keys
-            if self._approver:
-                self._approver.endpoint.use_secret(secret("WEBHOOK_SECRET"))
-        except Misconfigured as error:
-            _log.error("A secret could not be reloaded, so the one before stays in use", cause=str(error))
-        else:
-            _log.info("Reloaded the secrets")
+    def _use_secrets(self, values: Mapping[str, str]) -> None:
+        self.authenticator.use_keys(values)
+        if self._approver:
+            self._approver.endpoint.use_secrets(values)
+        for variable in filter(values.get, _API_KEYS):
+            check_api_key(values[variable], variable)
+        if current := values[_API_KEYS[0]]:
+            self._api_keys = current, *filter(None, [values[_API_KEYS[1]]])
+        elif self._api_keys:
+            raise Misconfigured("GATEWAY_API_KEY is empty.")
 
     def serve(
         self, listener: socket.socket, api_listener: socket.socket, on_ready: Callable[[], None] | None = None
@@ -92,7 +92,7 @@ class Node:
 
         async def run() -> None:
             if sys.platform != "win32":
-                asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self.reload_secrets)
+                asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._secrets.reload)
             await self.run(listener, api_listener, on_ready)
 
         run_loop(run)
@@ -134,7 +134,7 @@ class Node:
 
     def _create_socket_server(self, router: Router, tasks: TaskGroup) -> SocketServer:
         settings = self.settings.sockets
-        reserved = approval.CONNECTIONS if self._approver else 0
+        reserved = self._approver.pool.size if self._approver else 0
         registry = Registry(min(ports.socket_capacity(reserved), settings.max_sockets or sys.maxsize))
         publisher = Publisher(settings, self.settings.limits, self.store, self._approver)
         script, content_type = web.read_client()
@@ -183,18 +183,6 @@ def serve(settings: Settings, on_ready: Callable[[], None] | None = None) -> Non
         ports.listen(settings.node.api_bind, "--api-bind") as api,
     ):
         node.serve(listener, api, on_ready)
-
-
-def _read_token_keys() -> TokenKeys:
-    return TokenKeys(secret("JWT_SECRET"), secret("JWT_SECRET_PREVIOUS"), secret("JWT_PUBLIC_KEY"))
-
-
-def _read_api_keys() -> tuple[str, ...]:
-    keys = {"GATEWAY_API_KEY": secret("API_KEY"), "GATEWAY_API_KEY_PREVIOUS": secret("API_KEY_PREVIOUS")}
-    for variable, key in keys.items():
-        if key:
-            check_api_key(key, variable)
-    return tuple(filter(None, keys.values())) if keys["GATEWAY_API_KEY"] else ()
 
 
 def _tune_garbage_collector() -> None:

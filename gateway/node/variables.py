@@ -3,10 +3,14 @@
 import base64
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+import structlog
+
 from gateway.protocol.errors import Misconfigured
+
+_log = structlog.get_logger()
 
 
 def secret(name: str) -> str | None:
@@ -25,6 +29,35 @@ def secret(name: str) -> str | None:
         raise Misconfigured(f"{variable} must be text in UTF-8. Make a secret with: openssl rand -hex 32") from None
 
 
+class Secrets:
+    """Reads secrets, and hands them to `use` by their whole names, now and at each `reload`. An unset one is empty.
+
+    `use` raises `Misconfigured` if they are unfit.
+    """
+
+    def __init__(self, variables: Iterable[str], use: Callable[[Mapping[str, str]], None]) -> None:
+        self._use = use
+        self._values = self._read(variables)
+        use(self._values)
+
+    def reload(self) -> None:
+        try:
+            self._use(values := self._read(self._values))
+        except Misconfigured as error:
+            self._use(self._values)
+            _log.error("The secrets could not be reloaded, so those before stay in use", cause=str(error))
+            return
+        if changed := [name for name in values if values[name] != self._values[name]]:
+            _log.info("Reloaded the secrets", changed=" ".join(changed))
+        else:
+            _log.warning("No secret has changed. Only a _FILE can, and not one that is a copy made at the start")
+        self._values = values
+
+    @staticmethod
+    def _read(variables: Iterable[str]) -> dict[str, str]:
+        return {name: secret(name.removeprefix("GATEWAY_")) or "" for name in variables}
+
+
 def new_secrets() -> dict[str, str]:
     """For a deployment that lasts only as long as a demo or a test."""
     return {
@@ -35,7 +68,9 @@ def new_secrets() -> dict[str, str]:
 
 
 def replace_variables(variables: Mapping[str, str]) -> None:
-    """Removes all others, since the shell may hold the settings of a real deployment."""
+    """For a node on loopback. Removes all others, since the shell may hold the settings of a real deployment."""
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    os.environ["no_proxy"] = exempt if exempt == "*" else f"127.0.0.1,localhost,{exempt}"
     for name in [name for name in os.environ if name.startswith("GATEWAY_")]:
         del os.environ[name]
     os.environ.update({f"GATEWAY_{name}": value for name, value in variables.items()})

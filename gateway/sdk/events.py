@@ -23,9 +23,58 @@ from gateway.store.store import Store
 _RETRY_SECONDS = 0.5
 _BATCH_EVENTS = 100
 _BATCH_BYTES = 64 * KIB
-"""Web frameworks refuse bodies from 100 KB on."""
 _BUFFERED_SHARE = 0.1
 """The part of `takeover` for which a fetched event may wait here. Loans are that much longer."""
+_TURN_SECONDS = 0.1
+"""How long the application works on one tenant's events while another tenant has some."""
+
+
+class _DueTenants:
+    """The tenants that may have events, and whose turn it is.
+
+    A tenant is heavy if its last turn took longer than a turn should, or left events behind. After a heavy turn, the
+    other tenants go first for as long as it took. So one of them waits for one heavy turn, however many are due.
+    """
+
+    def __init__(self) -> None:
+        self._light: OrderedDict[str, None] = OrderedDict()
+        self._heavy: OrderedDict[str, None] = OrderedDict()
+        self._were_heavy: set[str] = set()
+        self._light_first_until = 0.0
+        self._current: str | None = None
+        self._began = 0.0
+        self._has_more = False
+
+    def __len__(self) -> int:
+        return len(self._light) + len(self._heavy)
+
+    def add(self, tenant: str) -> None:
+        (self._heavy if tenant in self._were_heavy else self._light)[tenant] = None
+
+    def pop(self) -> str:
+        heavy_first = self._heavy and time.monotonic() > self._light_first_until
+        return (self._heavy if heavy_first else self._light or self._heavy).popitem(last=False)[0]
+
+    def begin_turn(self, tenant: str, has_more: bool) -> None:
+        self._current, self._began, self._has_more = tenant, time.monotonic(), has_more
+
+    def is_turn_over(self) -> bool:
+        is_due_itself = self._current in self._light or self._current in self._heavy
+        return time.monotonic() - self._began > _TURN_SECONDS and len(self) > is_due_itself
+
+    def end_turn(self) -> None:
+        if (tenant := self._current) is None:
+            return
+        self._current, now = None, time.monotonic()
+        if self._has_more or now - self._began > _TURN_SECONDS:
+            self._were_heavy.add(tenant)
+            self._light_first_until = now + max(now - self._began, _TURN_SECONDS)
+        else:
+            self._were_heavy.discard(tenant)
+        for queue in self._light, self._heavy:
+            if tenant in queue:
+                del queue[tenant]
+                self.add(tenant)
 
 
 class Events:
@@ -50,7 +99,7 @@ class Events:
         self._notifier = EventNotifier(store, chosen, self._mark_due)
         self._listening: asyncio.Task[Misconfigured] | None = None
         self._fetching: asyncio.Task[None] | None = None
-        self._due: OrderedDict[str, None] = OrderedDict()
+        self._due = _DueTenants()
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._changed = asyncio.Event()
         self._closed = False
@@ -96,15 +145,16 @@ class Events:
 
     async def __anext__(self) -> Event:
         listening = await self._start()
-        if time.monotonic() > self._fresh_until:
+        if not self._may_go_on():
             await self._return_buffered()
         while not self._closed:
             with suppress(IndexError):
                 return self._buffered.popleft()
             if listening and listening.done():
                 raise listening.result()
+            self._due.end_turn()
             if self._due and not self._fetching:
-                self._fetching = asyncio.create_task(self._fetch(self._due.popitem(last=False)[0]), name="events")
+                self._fetching = asyncio.create_task(self._fetch(self._due.pop()), name="events")
             if self._fetching:
                 await asyncio.shield(self._fetching)  # so that a caller's timeout does not strand a loan
             else:
@@ -113,11 +163,15 @@ class Events:
         raise StopAsyncIteration
 
     def take_buffered(self) -> Event | None:
-        """The next event, if it has been fetched and is fresh. Any thread may call this."""
-        if not self._closed and time.monotonic() <= self._fresh_until:
+        """The next event, if it has been fetched and may be given out. Any thread may call this."""
+        if not self._closed and self._may_go_on():
             with suppress(IndexError):
                 return self._buffered.popleft()
         return None
+
+    def _may_go_on(self) -> bool:
+        """Whether the application may have more of the fetched events."""
+        return time.monotonic() <= self._fresh_until and not self._due.is_turn_over()
 
     async def _start(self) -> asyncio.Task[Misconfigured] | None:
         if not self._listening:
@@ -128,7 +182,7 @@ class Events:
         return self._listening
 
     def _mark_due(self, tenant: str) -> None:
-        self._due[tenant] = None
+        self._due.add(tenant)
         self._changed.set()
 
     async def _fetch(self, tenant: str) -> None:
@@ -155,6 +209,7 @@ class Events:
         loan = await events.take(await store.pin(tenant), self._terms)
         self._buffered.extend([parse_backend_event(tenant, *entry) for entry in sorted(loan.entries, key=_number)])
         self._loan_deadline, self._fresh_until = loan.deadline, time.monotonic() + self._takeover * _BUFFERED_SHARE
+        self._due.begin_turn(tenant, has_more=loan.wait_ms == 0)
         if loan.has_old_job:
             await missed.convert_old_jobs(store.tenant(tenant))
         if loan.has_job:
@@ -194,8 +249,11 @@ class Batches(Events):
         self._buffered.clear()
         return batch
 
-    async def finish(self, batch: EventBatch) -> None:
-        await self.ack(*batch.events)
+    async def finish(self, batch: EventBatch, count: int) -> None:
+        """The first `count` events are done, and the others begin the next batch."""
+        await self.ack(*batch.events[:count])
+        if rest := batch.events[count:]:
+            await self.postpone(batch._replace(events=rest), 0)
         self._mark_due(batch.tenant)
 
     async def postpone(self, batch: EventBatch, seconds: float) -> None:
@@ -205,5 +263,5 @@ class Batches(Events):
 
 
 def _number(entry: events.Entry) -> int:
-    """A notice has the number 0, and so comes before the events that follow the loss."""
+    """A `trimmed` event has the number 0, and so comes before the events that follow the loss."""
     return int(entry.id.split("-")[1])

@@ -5,6 +5,7 @@ import os
 import selectors
 import sys
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
@@ -54,9 +55,14 @@ def _run(started: Future[Portal]) -> None:
         await anyio.sleep_forever()
 
     try:
-        anyio.run(serve, backend_options={"loop_factory": lambda: asyncio.SelectorEventLoop(_selector())})
+        anyio.run(serve, backend_options={"loop_factory": lambda: _Loop(_selector())})
     except OSError as error:  # such as no descriptors left
         _PORTALS.pop(os.getpid()).set_exception(error)
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    # An application's tests may replace `time.monotonic`, as freezegun does, and then no timer would ever fire.
+    time = staticmethod(time.monotonic)
 
 
 def _selector() -> selectors.BaseSelector:

@@ -2,33 +2,28 @@
 
 import math
 import time
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from http import HTTPStatus
 
 import anyio
-import jwt
 import structlog
 
 from gateway.protocol.errors import BadRequest, Forbidden, Misconfigured, Unavailable
+from gateway.protocol.limits import MIB
 from gateway.protocol.tokens import Identity
 from gateway.sockets.claims import ClaimRules
 from gateway.sockets.settings import TokenSettings
-from gateway.sockets.signatures import Key, parse_token, pem_key, public_key, secret_key
+from gateway.sockets.signatures import Key, parse_token, pem_key, published_keys, secret_key
+from gateway.webhooks.endpoint import Endpoint
+
+TOKEN_KEYS = "GATEWAY_JWT_SECRET", "GATEWAY_JWT_SECRET_PREVIOUS", "GATEWAY_JWT_PUBLIC_KEY"
 
 _log = structlog.get_logger()
 
 _FETCH_TIMEOUT = 5
 _FETCH_SPACING = 1
 """Anyone can name an unknown key, and must not be able to flood the key server through us."""
-
-
-@dataclass(frozen=True, slots=True)
-class TokenKeys:
-    """The keys that come from variables or files."""
-
-    secret: str | None = field(repr=False)
-    previous_secret: str | None = field(repr=False)
-    public_key: str | None
 
 
 class UnknownKey(BadRequest):
@@ -40,11 +35,12 @@ class OtherUser(Forbidden):
 
 
 class Authenticator:
-    def __init__(self, settings: TokenSettings, keys: TokenKeys) -> None:
+    def __init__(self, settings: TokenSettings) -> None:
         self._settings = settings
-        self.use_keys(keys)
-        if settings.jwks_url and not settings.jwks_url.startswith(("https://", "http://")):
-            raise Misconfigured("GATEWAY_JWKS_URL must start with https:// or http://.")
+        self._keys: list[Key] = []
+        self._key_server = None
+        if settings.jwks_url:
+            self._key_server = Endpoint(settings.jwks_url, "key server", timeout=_FETCH_TIMEOUT, max_answer_bytes=MIB)
         self._rules = ClaimRules(settings)
         self._published: dict[str | None, Key] = {}
         self._fetching = anyio.Lock()
@@ -55,18 +51,19 @@ class Authenticator:
     def has_keys(self) -> bool:
         return bool(self._keys or self._published)
 
-    def use_keys(self, keys: TokenKeys) -> None:
-        """If they are unfit, it raises `Misconfigured` and keeps the keys that it had."""
-        if sum(map(bool, (keys.secret, keys.public_key, self._settings.jwks_url))) != 1:
+    def use_keys(self, values: Mapping[str, str]) -> None:
+        """Takes `TOKEN_KEYS`. If they are unfit, it raises `Misconfigured` and keeps the keys that it had."""
+        secret, previous_secret, pem = map(values.get, TOKEN_KEYS)
+        if sum(map(bool, (secret, pem, self._key_server))) != 1:
             raise Misconfigured(
                 "Tokens need exactly one key. Set GATEWAY_JWT_SECRET (make one with: openssl rand -hex 32), "
                 "GATEWAY_JWT_PUBLIC_KEY or GATEWAY_JWKS_URL."
             )
-        if keys.previous_secret and not keys.secret:
+        if previous_secret and not secret:
             raise Misconfigured("GATEWAY_JWT_SECRET_PREVIOUS needs GATEWAY_JWT_SECRET. Unset it.")
-        secrets = {"GATEWAY_JWT_SECRET": keys.secret, "GATEWAY_JWT_SECRET_PREVIOUS": keys.previous_secret}
-        prepared = [secret_key(secret, variable) for variable, secret in secrets.items() if secret]
-        self._keys = [pem_key(keys.public_key)] if keys.public_key else prepared
+        self._keys = (
+            [pem_key(pem)] if pem else [secret_key(values[name], name) for name in filter(values.get, TOKEN_KEYS)]
+        )
 
     def verify(self, token: str) -> Identity:
         signed = parse_token(token)
@@ -102,17 +99,13 @@ class Authenticator:
             await anyio.sleep(min(self._settings.jwks_refresh, _FETCH_TIMEOUT if failed else math.inf))
 
     async def _fetch(self) -> None:
-        client = jwt.PyJWKClient(str(self._settings.jwks_url), cache_jwk_set=False, timeout=_FETCH_TIMEOUT)
+        assert self._key_server
         try:
-            with anyio.fail_after(_FETCH_TIMEOUT):  # the client's own timeout starts anew with every byte
-                published = await anyio.to_thread.run_sync(client.fetch_data, abandon_on_cancel=True)
-            # The library takes an empty set for an error, but it withdraws the last key.
-            keys = [] if published["keys"] == [] else jwt.PyJWKSet.from_dict(published).keys
-            signing = {key.key_id: public_key(key.key) for key in keys if key.public_key_use in (None, "sig")}
+            async with self._key_server as server:
+                status, body, _ = await server.call("GET")
+            if status != HTTPStatus.OK:
+                raise Unavailable(f"The key server answered {status}. Only 200 counts, and no redirect is followed.")
+            self._published, self._fetch_failed = published_keys(body), False
         except Exception as error:  # whatever a key server answers, the known keys stay in use
             self._fetch_failed = True
             _log.error("The JWKS could not be fetched", cause=repr(error))
-            return
-        self._fetch_failed, self._published = False, {name: key for name, key in signing.items() if key}
-        if len(self._published) == 1:  # then a token need not name it
-            self._published[None] = next(iter(self._published.values()))

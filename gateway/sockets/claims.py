@@ -22,6 +22,7 @@ class ClaimRules:
                 "--jwks-url needs --jwt-issuer, because a provider may sign other applications' tokens with the same "
                 "keys. Set it to the iss of your tokens, and --jwt-audience to their aud if they have one."
             )
+        self._iat_offset = settings.jwt_iat_offset
         self._issuer = settings.jwt_issuer
         self._audiences = [*filter(None, settings.jwt_audience)]
         self._user = _Claim("--jwt-user-claim", settings.jwt_user_claim, partial(parse_id, kind="user"))
@@ -40,13 +41,14 @@ class ClaimRules:
             raise BadRequest(f'Bad token: --jwt-issuer does not allow its "iss", {_quote(claims.get("iss"))}.')
         if not self._is_for_us(audience := claims.get("aud")):
             raise BadRequest(f'Bad token: --jwt-audience does not allow its "aud", {_quote(audience)}.')
-        issued_at, expires_at = _moment(claims, "iat"), _moment(claims, "exp")
+        issued_at, expires_at = _moment(claims, "iat") + self._iat_offset, _moment(claims, "exp")
         now = time.time()
         if expires_at <= now - CLOCK_LEEWAY:
             raise BadRequest("Bad token: it has expired.")
         for name, start in ("iat", issued_at), ("nbf", _moment(claims, "nbf") if "nbf" in claims else now):
             if int(start) > now + CLOCK_LEEWAY:
-                raise BadRequest(f'Bad token: its "{name}" is in the future. Check the clocks.')
+                check = "the clocks and --jwt-iat-offset" if self._iat_offset else "the clocks"
+                raise BadRequest(f'Bad token: its "{name}" is in the future. Check {check}.')
         # A revocation is remembered for this long, so a longer token could outlive it.
         if expires_at - issued_at > MAX_TOKEN_LIFETIME:
             raise BadRequest("The token lasts longer than the limit of 30 days.")

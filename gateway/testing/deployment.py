@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
+import redis
 from websockets.sync.client import connect
 
 from gateway.node.variables import new_secrets
@@ -28,10 +29,15 @@ class Deployment:
     api_key: str = field(repr=False)
     jwt_secret: str = field(repr=False)
     webhook_secret: str = field(repr=False)
+    _clock: Any = field(repr=False)
     _stack: ExitStack = field(repr=False)
 
-    def token(self, tenant: Id, user: Id, **claims: Any) -> str:
-        return create_token(self.jwt_secret, tenant, user, **claims)
+    def token(self, tenant: Id, user: Id, *, lifetime: int = 3600, **claims: Any) -> str:
+        """Its times are by Redis's clock, which is the node's too, even if the test has frozen its own."""
+        now, _ = self._clock.time()
+        return create_token(
+            self.jwt_secret, tenant, user, lifetime=lifetime, **{"iat": now, "exp": now + lifetime} | claims
+        )
 
     def connect(self, tenant: Id, user: Id, **auth: object) -> Tab:
         """Opens a socket as the user. `auth` has further fields of the auth frame, such as `cursor` or `tab`."""
@@ -57,5 +63,6 @@ def run_deployment(*options: object) -> Iterator[Deployment]:
             api_key=variables["API_KEY"],
             jwt_secret=variables["JWT_SECRET"],
             webhook_secret=variables["WEBHOOK_SECRET"],
+            _clock=stack.enter_context(redis.Redis.from_url(redis_url)),
             _stack=stack,
         )

@@ -40,7 +40,9 @@ async def test_a_rotation_drops_no_user(shared_redis, acme, start_node, connect,
 
     await reload(NEW_SECRET, SECRET, NEW_KEY, API_KEY)
     assert await accepts(node, SECRET, API_KEY) == await accepts(node, NEW_SECRET, NEW_KEY) == (True, True)
-    for unfit in ("short", "", NEW_KEY, API_KEY), (NEW_SECRET, SECRET, "", ""), (NEW_SECRET, SECRET, "short", ""):
+    assert node.log.count("changed='GATEWAY_JWT_SECRET GATEWAY_JWT_SECRET_PREVIOUS GATEWAY_API_KEY GATEWAY_") == workers
+    await reload(NEW_SECRET, SECRET, NEW_KEY, API_KEY, logged="No secret has changed")
+    for unfit in ("short", "", NEW_KEY, API_KEY), (NEW_SECRET, SECRET, "", ""), (NEW_SECRET, "", "short", ""):
         await reload(*unfit, logged="could not be reloaded")
         assert await accepts(node, SECRET, API_KEY) == (True, True)
 

@@ -14,7 +14,7 @@ import pytest
 
 from gateway import Backend, BadRequest, Misconfigured, Raw
 from gateway.store.events import missed
-from gateway.webhooks.sender import encode_batch
+from gateway.webhooks.bodies import encode_body
 from tests.support.events import drain, notify, publish_and_die, receive, summary
 from tests.support.topologies import restricted
 from tests.support.waiting import eventually, settles_on
@@ -115,7 +115,7 @@ async def test_no_accepted_json_stops_a_consumer_or_a_webhook_handler(consume, a
     events = await drain(await consume(kinds=["send", "missed"]), acme)
     assert [event.raw for event in events] == accepted and len(accepted) > 100
     for parse in json.loads, orjson.loads:
-        assert len(parse(encode_batch(acme.name, events))["events"]) == len(accepted)
+        assert all(len(parse(encode_body(acme.name, [event])[0])["events"]) == 1 for event in events)
 
 
 async def test_a_send_is_told_once_with_its_data_unchanged(consume, acme, node, connect):

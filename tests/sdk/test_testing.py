@@ -2,8 +2,12 @@
 
 import subprocess
 import sys
+from datetime import UTC, datetime
+from functools import partial
 
+import freezegun
 import pytest
+import time_machine
 from websockets import ConnectionClosed
 
 from gateway import Misconfigured
@@ -40,6 +44,21 @@ def test_an_erasing_does_not_reach_the_next_test():
             with pytest.raises(ConnectionClosed, match="4403"):
                 while True:
                     first.receive()
+
+
+@pytest.mark.parametrize(
+    ("freeze", "year"), [(freezegun.freeze_time, 2001), (partial(time_machine.travel, tick=False), 2099)]
+)
+def test_the_clock_may_be_frozen(freeze, year):
+    with freeze(datetime(year, 1, 1, tzinfo=UTC)), run_deployment() as gateway:
+        acme = gateway.backend.tenant("acme")
+        acme.add("eng", ["ada"])
+        ada = gateway.connect("acme", "ada")
+        acme.publish("hello", teams=["eng"])
+        assert len(acme.sockets("ada").sockets) == 1
+        acme.remove("eng", ["ada"])
+        acme.publish("unheard", teams=["eng"])
+        assert ada.messages() == ["hello"]
 
 
 def test_a_node_that_does_not_start_says_why():

@@ -53,7 +53,7 @@ def start(shared_redis, port):
 
 @pytest.fixture(scope="module")
 def moderated(start):
-    limits = "--max-approvals", 2, "--max-sends", 20, "--rate-window", 600
+    limits = "--max-approvals", 4, "--max-sends", 20, "--rate-window", 600
     with start("--approve-typing", "--approve-timeout", 60, *limits) as node:
         yield node
 
@@ -131,10 +131,12 @@ async def test_what_waits_is_bounded_and_authorised_again(acme, moderated, moder
     bob = await connect(moderated, acme, "bob")
     waiting = asyncio.gather(*(send(moderated, acme, {"wait": True}) for _ in range(2)))
     await eventually(lambda: len(moderator.asked) == 2)
-    assert (await send(moderated, acme, {}))[0] == "unavailable"
+    queued = [asyncio.create_task(send(moderated, acme, {})) for _ in range(5)]
+    [refused], queued = await asyncio.wait(queued, return_when=asyncio.FIRST_COMPLETED)
+    assert refused.result()[0] == "unavailable" and len(moderator.asked) == 2
     await (acme.leave("writers", ["ada"]) if removal == "leave" else acme.disconnect("ada"))
     moderator.released.set()
-    assert [code for code, _ in await waiting] == ["forbidden"] * 2
+    assert [code for code, _ in await waiting + await asyncio.gather(*queued)] == ["forbidden"] * 6
     assert await bob.data(acme) == []
 
 

@@ -14,7 +14,7 @@ from websockets.frames import Frame, Opcode
 
 from gateway import BadRequest, Limits
 from gateway.protocol import frames, messages, requests
-from gateway.sockets.auth import Authenticator, TokenKeys
+from gateway.sockets.auth import Authenticator
 from gateway.sockets.encodings import sse_event
 from gateway.sockets.settings import TokenSettings
 from loadtest.harness.gateway_process import SECRET
@@ -150,7 +150,8 @@ async def test_the_socket_port_outlives_mutated_bytes(shared_redis, acme, start_
 
 
 def test_no_mutated_token_passes_that_pyjwt_would_refuse():
-    authenticator, rng = Authenticator(TokenSettings(), TokenKeys(SECRET, None, None)), random.Random(1)
+    authenticator, rng = Authenticator(TokenSettings()), random.Random(1)
+    authenticator.use_keys({"GATEWAY_JWT_SECRET": SECRET})
     now, accepted = int(time.time()), 0
     claims = b'{"sub":"ada","tenant":"acme","nbf":%d,"iat":%d,"exp":%d,"name":"Ada"}' % (now, now, now + 3600)
     for _ in range(3000):

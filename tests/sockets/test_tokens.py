@@ -6,8 +6,10 @@ import hmac
 import json
 import time
 
+import jwt
 import pytest
 from cryptography.hazmat.primitives import serialization
+from jwt.utils import base64url_encode
 from websockets import ConnectionClosed, InvalidStatus
 
 from gateway import Misconfigured
@@ -50,6 +52,7 @@ def public_pem(key):
         ({"key": SECRET * 2, "algorithm": "HS512"}, "alg"),
         ({"headers": {"crit": ["b64"]}}, "crit"),
         ({"nbf": "soon"}, "nbf"),
+        *(({"headers": {"typ": kind}}, "typ") for kind in ("logout+jwt", "secevent+jwt", "dpop+jwt", ["JWT"])),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -64,6 +67,19 @@ async def test_a_bad_token_is_refused_with_its_cause(acme, node, answer, claims,
 @pytest.mark.parametrize("token", ["", "a.b.c", "\u00e9.\u00e9.\u00e9", "." * 5000, "W10.W10.W10"], ids=len)
 async def test_text_that_is_no_token_is_refused(node, answer, token):
     assert (await answer(node, token)).startswith("4401")
+
+
+async def test_a_token_has_one_spelling_and_a_type_that_suits(acme, node, answer):
+    for kind in "JWT", "jwt", "at+jwt", "application/at+JWT", None:
+        token = make_token(acme.name, "ada", headers={"typ": kind})
+        assert await answer(node, token) == "welcome"
+    assert await answer(node, f"{token}=") == "welcome"
+    strays = [
+        token[:place] + stray + token[place:] for place in (5, -9, len(token)) for stray in ("!!!!", "\n", "====")
+    ]
+    spare_bit = token[:-1] + chr(ord(token[-1]) + 1)
+    for stray in *strays, spare_bit, f"{token}==":
+        assert (await answer(node, stray)).startswith("4401 Bad token: a JWT has three parts")
 
 
 async def test_a_numeric_sub_is_the_same_user_as_its_text(acme, node, connect):
@@ -235,6 +251,43 @@ async def test_a_new_key_works_at_once_and_unknown_ones_share_a_fetch(key_server
     refusals = await asyncio.gather(*(answer(node, token) for token in tokens))
     assert set(refusals) == {"4401 Bad token: its key is not in the JWKS."}
     assert key_server.fetches - fetches < 10
+
+
+async def test_a_published_key_serves_only_what_it_is_marked_for(key_server, keyed_node, answer):
+    rsa, edwards = NEW_KEY["RS256"](), NEW_KEY["EdDSA"]()
+    as_rsa = jwt.algorithms.RSAAlgorithm.to_jwk(rsa.public_key(), as_dict=True)
+    as_edwards = jwt.algorithms.OKPAlgorithm.to_jwk(edwards.public_key(), as_dict=True)
+    keys = {"any": as_rsa, "RS256": as_rsa | {"alg": "RS256"}, "encrypts": as_rsa | {"key_ops": ["encrypt"]}}
+    keys |= {name: as_edwards | {"alg": name} for name in ("EdDSA", "Ed25519")} | {"unknown": {"kty": "AKP"}}
+    key_server.junk = json.dumps({"keys": [key | {"kid": name} for name, key in keys.items()]}).encode()
+    node = keyed_node()
+
+    async def admits(name, algorithm):
+        header = base64url_encode(json.dumps({"alg": algorithm, "kid": name}).encode())
+        signed = header + b"." + make_token("keyed", "ada", iss="idp").split(".")[1].encode()
+        is_edwards = algorithm.startswith("Ed")
+        signature = edwards.sign(signed) if is_edwards else jwt.get_algorithm_by_name(algorithm).sign(signed, rsa)
+        return await answer(node, (signed + b"." + base64url_encode(signature)).decode()) == "welcome"
+
+    for case in "any PS512", "RS256 RS256", "EdDSA Ed25519", "Ed25519 Ed25519", "Ed25519 EdDSA":
+        assert await admits(*case.split())
+    for case in "RS256 PS512", "RS256 RS512", "EdDSA Ed448", "encrypts RS256":
+        assert not await admits(*case.split())
+
+
+async def test_a_backdated_token_is_judged_by_when_it_was_really_issued(shared_redis, acme, start_node, answer):
+    node = start_node(shared_redis.url, "--jwt-iat-offset", 300)
+    assert (
+        await answer(node, run_gateway("token", acme.name, "bob", GATEWAY_JWT_IAT_OFFSET="300").stdout.strip())
+        == "welcome"
+    )
+    assert "--jwt-iat-offset" in await answer(node, make_token(acme.name, "ada"))
+    before = make_token(acme.name, "ada", iat=from_now(-300))
+    await acme.disconnect("ada")
+    first_fresh = from_now(LEEWAY + 2)
+    assert await answer(node, before) == "4401 The token was revoked."
+    await eventually(lambda: time.time() + LEEWAY > first_fresh)
+    assert await answer(node, make_token(acme.name, "ada", iat=first_fresh - 300)) == "welcome"
 
 
 async def test_a_withdrawn_key_stops_working_even_if_it_was_the_last(key_server, keyed_node, answer):

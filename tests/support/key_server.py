@@ -23,7 +23,8 @@ class KeyServer(ThreadingHTTPServer):
             server = self.server
             server.fetches += 1
             with suppress(OSError):
-                self.send_response(server.status)
+                # As Cloudflare's filter does.
+                self.send_response(403 if "Python" in self.headers["User-Agent"] else server.status)
                 self.send_header("Location", "/moved")
                 self.end_headers()
                 while not server.finishing.wait(0.1):

@@ -2,18 +2,23 @@
 
 import asyncio
 import json
+import random
 import signal
 import sys
+import time
 from contextlib import AsyncExitStack
+from email.utils import formatdate
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from standardwebhooks import Webhook
 
-from gateway import Raw, Unavailable
+from gateway import Backend, Raw, Unavailable
+from gateway.protocol.backend_events import Sent
 from gateway.redis.embedded import free_port
 from gateway.sdk.events import Batches
+from gateway.webhooks.bodies import encode_body
 from gateway.webhooks.endpoint import Endpoint
 from gateway.webhooks.sender import Webhooks
 from loadtest.harness.gateway_process import COMMAND, run_gateway
@@ -43,6 +48,12 @@ class Handler:
         return [event["data"] for event in self.taken if event["tenant"] == tenant.name]
 
 
+def signed_endpoint(url, **options):
+    endpoint = Endpoint(url, **options)
+    endpoint.use_secrets({"GATEWAY_WEBHOOK_SECRET": SECRET})
+    return endpoint
+
+
 @pytest.fixture
 async def handler():
     async with RawTestServer(handler := Handler()) as server:
@@ -55,11 +66,12 @@ async def post_events(backend, handler):
     """Runs the command's work in this process, which starts much sooner."""
 
     async def start(*tenants, timeout=30):
-        endpoint = await stack.enter_async_context(Endpoint(handler.url, SECRET, timeout=timeout))
+        endpoint = await stack.enter_async_context(signed_endpoint(handler.url, timeout=timeout))
         batches = Batches(backend.store, "webhooks", None, [tenant.name for tenant in tenants], 60)
         task = asyncio.create_task(Webhooks(batches, endpoint, 4).run())
         stack.push_async_callback(lambda: task)
         await stack.enter_async_context(batches)
+        return endpoint
 
     async with AsyncExitStack() as stack:
         yield start
@@ -130,24 +142,117 @@ async def test_two_workers_keep_the_order_in_batches_that_frameworks_accept(hand
 
 
 async def test_data_that_a_parser_may_refuse_comes_as_text(handler, post_events, acme):
-    odd = ["1e999", "9" * 5000, "[" * 100 + "]" * 100]
+    odd = ["1e999", "9" * 5000, "[" * 100 + "]" * 100, "0." + "1" * 1000, '{"\\u0000":1}']
+    odd += ['[{"\\u005f_proto__":1}]', '{"constructor":{"prototype":1}}']
     await notify(acme, *(Raw(text.encode()) for text in odd))
     await post_events(acme)
-    await eventually(lambda: len(handler.taken) == 3)
+    await eventually(lambda: len(handler.taken) == len(odd))
     assert [(event["data"], event["raw"]) for event in handler.taken] == [(None, text) for text in odd]
+
+
+async def test_no_client_makes_a_body_that_is_too_large(handler, post_events, acme, node, connect):
+    await acme.add("eng", ["ada"], write=True)
+    ada = await connect(node, acme, "ada")
+    grows = ['[1e999,"%s"]' % ('\\"' * count) for count in (7500, 7501, 7502, 7503, 31_000)]
+    for data in *grows, '"last"':
+        await ada.socket.send(f'{{"op":"send","teams":["eng"],"data":{data}}}')
+        await ada.until("user_message")
+    await post_events(acme)
+    await eventually(lambda: handler.taken and handler.taken[-1].get("data") == "last")
+    sends = [(event["data"], event.get("raw"), event.get("truncated")) for event in handler.taken[1:]]
+    assert sends == [*((None, raw, None) for raw in grows[:4]), (None, None, True), ("last", None, None)]
+    assert max(len(body) for *_, body in handler.calls) <= 96 * 1024
+
+
+def test_a_body_holds_all_that_fits_and_only_what_cannot_fit_is_truncated():
+    chance = random.Random(1)
+
+    def sent(raw):
+        return Sent("ada", ["eng"], tenant="acme", id="1-1", message_id=None, cursor=None, raw=raw)
+
+    overhead = len(encode_body("acme", [sent(b'""')])[0])
+    for _ in range(100):
+        sizes = [chance.choice([0, 500, 30_000, 96 * 1024 - overhead + chance.randint(-1, 1)]) for _ in range(9)]
+        events = [sent(b'"%b"' % (b"x" * size)) for size in sizes]
+        body, count = encode_body("acme", events)
+        kept = [event.get("truncated") or len(event["data"]) for event in json.loads(body)["events"]]
+        assert len(body) <= 96 * 1024 and kept == [size + overhead > 96 * 1024 or size for size in sizes[:count]]
+        if count < len(events):
+            following = len(encode_body("acme", [events[count]])[0]) - len(encode_body("acme", [])[0])
+            assert len(body) + 1 + following > 96 * 1024
+
+
+async def test_a_quiet_tenant_is_served_while_hundreds_hang(handler, own_redis):
+    released = asyncio.Event()
+
+    async def answer(batch):
+        if batch["tenant"] != "quiet":
+            await released.wait()
+
+    handler.answer = answer
+    command = [*COMMAND, "webhooks", "--url", handler.url, "--redis", own_redis.url, "--timeout", "3600"]
+    async with Backend(own_redis.url) as backend, running(*command, GATEWAY_WEBHOOK_SECRET=SECRET):
+        try:
+            for number in range(480):
+                await notify(backend.tenant(number), "hangs")
+            await eventually(lambda: len(handler.calls) == 480)
+            await notify(backend.tenant("quiet"), "through")
+            await eventually(lambda: handler.taken)
+            assert [event["data"] for event in handler.taken] == ["through"]
+        finally:
+            released.set()
+
+
+async def test_tenants_that_have_hung_share_a_quarter_of_the_calls(handler, post_events, backend, acme):
+    handler.answer = lambda _: asyncio.sleep(0.5)
+    tenants = [backend.tenant(f"{acme.name}-{number}") for number in range(8)]
+    endpoint, posted, repeats, peaks = await post_events(*tenants, timeout=0.1), set(), set(), []
+
+    async def post(body, id, post=endpoint.post):
+        if id in posted:
+            repeats.add(id)
+            peaks.append(len(repeats))
+        posted.add(id)
+        try:
+            return await post(body, id)
+        finally:
+            repeats.discard(id)
+
+    endpoint.post = post
+    for tenant in tenants:
+        await notify(tenant, "hangs")
+    await eventually(lambda: len(peaks) >= 4)
+    assert max(peaks) == 1
+
+
+async def test_retry_after_is_seconds_or_a_date(handler):
+    later = time.time() + 1000
+    dates = formatdate(later, usegmt=True), time.asctime(time.gmtime(later))
+    cases = {"7": 7, "soon": 0, "-1": 0, formatdate(0, usegmt=True): 0} | dict.fromkeys(
+        dates, pytest.approx(950, abs=50)
+    )
+    async with signed_endpoint(handler.url, timeout=30) as endpoint:
+        for header, seconds in cases.items():
+            handler.answer = lambda _, text=header: asyncio.sleep(0, web.Response(headers={"Retry-After": text}))
+            assert (await endpoint.post(b'{"events":[]}')).retry_after == seconds
 
 
 async def test_signals_renew_the_secret_and_let_a_call_end(handler, shared_redis, backend, acme, tmp_path):
     (file := tmp_path / "secret").write_text(SECRET + "\n")
+    (previous := tmp_path / "previous").touch()
     command = [*COMMAND, "webhooks", "--url", handler.url, "--redis", shared_redis.url, "--tenants", acme.name]
-    async with running(*command, GATEWAY_WEBHOOK_SECRET_FILE=str(file)) as worker:
+    files = {"GATEWAY_WEBHOOK_SECRET_FILE": str(file), "GATEWAY_WEBHOOK_SECRET_PREVIOUS_FILE": str(previous)}
+    async with running(*command, **files) as worker:
         await notify(acme, "first")
         await eventually(lambda: handler.taken)
-        handler.secret = "whsec_" + "wxyz" * 11
-        file.write_text(handler.secret)
+        previous.write_text(SECRET)
+        file.write_text("whsec_" + "wxyz" * 11)
         worker.process.send_signal(signal.SIGHUP)
-        while b"read again" not in await worker.process.stderr.readline():
+        while b"Reloaded the secrets" not in await worker.process.stderr.readline():
             assert worker.process.returncode is None
+        await notify(acme, "to the old secret")
+        await eventually(lambda: len(handler.taken) == 2)
+        handler.secret = file.read_text()
 
         async def stop_it(_):
             worker.process.send_signal(signal.SIGTERM)
@@ -159,7 +264,7 @@ async def test_signals_renew_the_secret_and_let_a_call_end(handler, shared_redis
     await notify(acme, "third")
     async with Batches(backend.store, "webhooks", None, [acme.name], 60) as heir:
         assert [event.data for event in (await heir.next_batch()).events] == ["third"]
-    assert handler.data(acme) == ["first", "second"]
+    assert handler.data(acme) == ["first", "to the old secret", "second"]
 
 
 @pytest.mark.parametrize(
@@ -176,8 +281,6 @@ async def test_an_answer_is_bounded_in_time_and_size(handler, fault):
     handler.answer = lambda _: (
         asyncio.sleep(1) if fault == "silence" else asyncio.sleep(0, web.Response(text="x" * 101))
     )
-    async with Endpoint(
-        handler.url, SECRET, timeout=0.1 if fault == "silence" else 30, max_answer_bytes=100
-    ) as backend:
+    async with signed_endpoint(handler.url, timeout=0.1 if fault == "silence" else 30, max_answer_bytes=100) as backend:
         with pytest.raises(Unavailable, match=r"0\.1 s" if fault == "silence" else "100 bytes"):
             await backend.post(json.dumps({"events": []}).encode())
