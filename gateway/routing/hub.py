@@ -182,6 +182,7 @@ class Hub:
 
     async def _serve(self, shard: Shard, pipeline: Pipeline, attachments: list[str]) -> None:
         self.shard, self.tenant.pipeline = shard, pipeline
+        pipeline.attachment.draining = self._context.lease.draining
         self.trackers.pipeline_changed()
         self._context.on_attached(self.name)
         try:
@@ -195,7 +196,7 @@ class Hub:
         """Runs once everyone has their bit in the new attachment, so that nobody who stayed is seen to go offline."""
         others = {node_of(name) for name in attachments if name != attachment.name}
         for node in others & self._nodes:
-            await clear_node(attachment, node, keep=attachment.name)
+            await clear_node(attachment, node, keep=attachment.name, draining=attachment.draining)
         self._context.lease.clear_unleased(self.name, others - self._nodes)
 
     async def _detach(self) -> None:
@@ -203,7 +204,7 @@ class Hub:
         if self.seen:  # the last socket may have left during an outage, in which Redis lost what this hub had seen
             await store.reviewer.check(await store.link(self.name), self.name, [self.seen])
         for node in [*self._nodes]:
-            await clear_node(self.scope, node)
+            await clear_node(self.scope, node, draining=self._context.lease.draining)
             self._context.lease.remove_tenant(self.name, node)
             self._nodes.remove(node)
 

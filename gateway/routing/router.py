@@ -66,6 +66,13 @@ class Router:
         self._tasks.start_soon(self.shards.run, self._tasks, name="shards")
         self._tasks.start_soon(self.lease.run, self._tasks, name="lease")
 
+    def drain(self) -> None:
+        """From now on, users whose last socket closes stay online for as long as the lease lasts."""
+        self.lease.draining = True
+        for hub in self.hubs.values():
+            if hub.pipeline:
+                hub.pipeline.attachment.draining = True
+
     async def stop(self) -> None:
         """Ends this node's leases. If Redis is out of reach they run out, and another node clears its users."""
         await self._witness.leave()

@@ -73,6 +73,7 @@ class SocketServer:
     async def drain(self, seconds: float) -> None:
         """Closes the sockets over that time, so that they do not all come back at once, and finishes their sends."""
         self.registry.draining = True
+        self._services.router.drain()
         peers = random.sample([*self.registry.peers], len(self.registry.peers))
         started, seconds = time.monotonic(), min(seconds, len(peers) * _DRAIN_STEP)
         async for position, peer in in_turns(enumerate(peers)):

@@ -3,17 +3,66 @@
 import asyncio
 import signal
 import socket
+import time
 from contextlib import ExitStack, suppress
+from unittest.mock import ANY
 
 import pytest
 from websockets import ConnectionClosed
 
+from gateway import Backend
+from tests.support.events import receive
 from tests.support.peer import make_token
-from tests.support.waiting import PATIENCE, eventually
+from tests.support.waiting import PATIENCE, eventually, settles_on
 
 
 async def exit_status(node):
     return await asyncio.to_thread(node.process.wait, PATIENCE)
+
+
+def end_leases_of_the_away(redis, tenant):
+    """Spares the test the 10 s for which a drained node's lease lasts."""
+    for attachment in redis.client.hkeys(f"attachments:{{{tenant.name}}}"):
+        if (node := attachment.removesuffix(b".away")) != attachment:
+            assert redis.client.zscore("leases:{gateway}", node) < 1000 * (time.time() + 10)
+            redis.client.zadd("leases:{gateway}", {node: 1})
+
+
+async def test_only_users_who_do_not_come_back_go_offline(shared_redis, backend, acme, node, start_node, connect):
+    await acme.join("developers", ["ada", "bob", "cy", "dee"])
+    await acme.grant("developers", ["eng"])
+    first, second = [start_node(shared_redis.url, "--drain-delay", 0, "--lease-seconds", 100) for _ in range(2)]
+    ada = await connect(node, acme, "ada")
+    for user in "ada", "bob", "cy", "dee":
+        await connect(first, acme, user)
+    await ada.request(op="watch", team="eng")
+    for leaving, successor in (first, second), (second, node):
+        leaving.process.terminate()
+        assert await exit_status(leaving) == 0
+        bob, _ = [await connect(successor, acme, user) for user in ("bob", "cy")]
+    assert await acme.online("eng") == ["ada", "bob", "cy", "dee"]
+
+    async with backend.events("test", tenants=[acme.name], kinds=["offline", "missed"]) as events:
+        await acme.publish("hello", users=["ada", "dee"], notify_offline=True)
+        await ada.until("message")
+        await bob.close()  # he has been back, so nobody waits for him
+        assert (await ada.receive())["offline"] == ["bob"]
+        end_leases_of_the_away(shared_redis, acme)
+        assert (await ada.receive())["offline"] == ["dee"]
+        told = [(event.kind, [*event.users]) for event in await receive(events, 3)]
+    assert told == [("missed", ["dee"]), ("offline", ["bob"]), ("offline", ["dee"])]
+    assert await acme.online("eng") == ["ada", "cy"]
+
+
+async def test_the_users_of_the_last_node_are_reported_by_a_consumer(own_redis, start_node, connect):
+    only = start_node(own_redis.url, "--drain-delay", 0)
+    async with Backend(own_redis.url) as backend, backend.events("test", kinds=["offline"]) as events:
+        await connect(only, acme := backend.tenant("acme"), "ada")
+        only.process.terminate()
+        assert await exit_status(only) == 0
+        end_leases_of_the_away(own_redis, acme)
+        assert [*(await receive(events))[0].users] == ["ada"]
+    await eventually(lambda: own_redis.client.keys("*lease*") == own_redis.client.keys("attachment*") == [])
 
 
 async def test_a_draining_node_fails_readiness_and_serves_on_meanwhile(shared_redis, acme, start_node, connect):
@@ -48,7 +97,6 @@ async def test_sockets_are_closed_one_by_one_and_lose_nothing(shared_redis, acme
         await asyncio.sleep(0.01)
     assert len({len(data) for data in reading.result()}) > 1
     assert await exit_status(leaving) == 0
-    assert (await acme.recipients(all=True)).online == ["0"]
     for peer, data in zip(peers, reading.result(), strict=True):
         resumed = await connect(node, acme, peer.welcome["user"], peer.cursor)
         assert data + await resumed.data(acme) == [*range(published)]
@@ -87,7 +135,8 @@ async def test_a_deaf_client_does_not_keep_users_online_past_the_deadline(shared
     node.process.terminate()
     assert {await peer.close_code() for peer in others} == {1012}
     assert await exit_status(node) == 0
-    assert (await acme.recipients(all=True)).online == []
+    end_leases_of_the_away(shared_redis, acme)
+    await settles_on(lambda: acme.recipients(all=True), ([], ANY))
 
 
 async def test_requests_that_keep_coming_until_the_very_end_fail_nothing(shared_redis, acme, start_node):

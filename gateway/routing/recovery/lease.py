@@ -19,6 +19,8 @@ from gateway.store.store import PinnedScope, Store
 _log = structlog.get_logger()
 
 _RENEWALS_PER_LEASE = 9
+_AWAY_SECONDS = 10
+"""How long the users of a drained node have to connect again before they go offline."""
 
 
 class Lease:
@@ -26,6 +28,7 @@ class Lease:
 
     def __init__(self, store: Store, seconds: float, tenants: Collection[str], on_lost: Callable[[], None]) -> None:
         """`tenants` is a live view of those with sockets here."""
+        self.draining = False
         self._store = store
         self._seconds = seconds
         self._tenants = tenants
@@ -52,7 +55,8 @@ class Lease:
         return self.node
 
     def remove_tenant(self, tenant: str, node: str) -> None:
-        if node == self.node:  # an earlier name is cleared away as dead
+        # An earlier name is cleared away as dead, and so are a draining node's away users.
+        if node == self.node and not self.draining:
             self._unrecorded[tenant] = False
 
     def clear_unleased(self, tenant: str, nodes: set[str]) -> None:
@@ -75,13 +79,14 @@ class Lease:
                 await self._due.wait()
 
     async def end(self) -> None:
+        """Lets the lease run out in `_AWAY_SECONDS`, when another process takes those still away offline."""
         async with self._busy:
             node, taken = self.node, self._taken
             self._rename()
             self._unrecorded.clear()
         if taken:
-            await leases.update_lease(await self._store.pin(leases.HASH_TAG), "end", node)
-            await leases.clear_dead_node(self._store, node)
+            await leases.update_lease(await self._store.pin(leases.HASH_TAG), "end", node, _AWAY_SECONDS)
+            await leases.clear_from(self._store, node, [*self._tenants], draining=True)
 
     def _rename(self) -> None:
         self.node = secrets.token_hex(6)

@@ -101,8 +101,8 @@ local function report_page(job, pages)
   local recipients = Missed.recipients_key(job.name)
   local is_late = now >= job.deadline and not job.online
   local listed = Indexes.list(recipients, not is_late and job.next or 0, USERS_PER_PAGE)
-  local online = job.online or key('online-users')
-  local missed = is_late and listed or Indexes.where(listed, Indexes.read_bits(online, listed), 0)
+  local missed = is_late and listed or job.online and Indexes.where(listed, Indexes.read_bits(job.online, listed), 0)
+    or include('presence/presence').without_socket(listed)
   Indexes.remove(recipients, missed)
 
   local ids = Graph.ids_at(missed)

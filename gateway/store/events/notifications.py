@@ -1,5 +1,6 @@
 """Hearing which tenants have events to read, with one subscription per server however many tenants there are."""
 
+import itertools
 from collections.abc import Callable, Collection
 from contextlib import closing
 
@@ -8,9 +9,12 @@ import anyio
 from gateway.protocol.errors import Misconfigured, Unavailable
 from gateway.redis.address import Address
 from gateway.redis.listener import Listener
+from gateway.store.presence import leases
 from gateway.store.store import Store
 
 _CHECK_SECONDS = 1.0
+_CHECKS_PER_CLEARING = 3
+"""After an outage, the nodes have this long to renew their leases."""
 
 
 class EventNotifier:
@@ -49,13 +53,16 @@ class EventNotifier:
                 listener.on_message = lambda tenant: self._notify(tenant.decode(errors="replace"))
                 await listener.call("SUBSCRIBE", f"{store.keys.prefix}events")
                 self._listening.add(address)
-                layout = None
+                layout, checks = None, itertools.count(1)
                 while address in store.topology.primaries:
                     if layout != store.topology.layout:
                         layout = store.topology.layout
                         await self._notify_all(address)
                     await anyio.sleep(_CHECK_SECONDS)
                     await listener.call("PING")
+                    # Once the last node has gone, nobody else would write the `offline` events of its users.
+                    if next(checks) % _CHECKS_PER_CLEARING == 0 and store.topology.owner(leases.HASH_TAG) == address:
+                        await leases.clear_dead_nodes(store)
         except Misconfigured as error:
             self._failure = error
         except Unavailable:

@@ -6,13 +6,12 @@ local Activity = include('activity/activity')
 local Attachment = include('presence/attachment')
 local Budget = include('budget')
 local Graph = include('access/graph')
-local Indexes = include('indexes')
 local Presence = include('presence/presence')
 local Revocations = include('tenants/revocations')
 local Rights = include('access/rights')
 local Tenant = include('tenant')
 
-local held = Attachment.require()
+Attachment.require()
 local answers, ids, indexes = {}, {}, {}
 
 for i, query in ipairs(args.queries) do
@@ -25,14 +24,13 @@ for i, query in ipairs(args.queries) do
   Budget.spend(5)
   if Budget.is_spent() then break end
 end
-Indexes.write_bits(held, indexes, '1')
-Presence.announce('online', Indexes.where(ids, Indexes.write_bits(Presence.ONLINE, indexes, '1'), 0))
+Presence.arrive(args.attachment.name, indexes, ids)
 
 local returned, leaving = set_of(indexes), {}
 for _, index in ipairs(args.leaving) do
   if not returned[index] then leaving[#leaving + 1] = index end
 end
-Presence.release(args.attachment.name, leaving)
+Presence.release(args.attachment.name, leaving, args.attachment.draining)
 Activity.note_visits(indexes, leaving)
 
 if #answers > 0 then Tenant.emit('marker', args.attachment.name, args.marker) end

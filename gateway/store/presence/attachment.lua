@@ -5,6 +5,10 @@ local Attachment = {}
 
 Attachment.KEY = key('attachments')
 
+function Attachment.node_of(attachment)
+  return string.match(attachment, '^[^.]*')
+end
+
 -- Refuses an attachment that was cleared away, or that knows of writes which Redis has lost.
 function Attachment.require()
   local attachment = args.attachment

@@ -34,11 +34,13 @@ class Attachment:
         self.name = name
         self.seen = Seen()
         self.markers = itertools.count(ATTACH_MARKER + 1)
+        self.draining = False
+        """Users whose last socket closes stay online, as away."""
         self._link = link
         self._anchor = anchor
 
     def run(self, script: Script[T], args: Mapping[str, object], *blobs: bytes) -> Awaitable[T]:
-        attachment = {"name": self.name, "seq": self.seen.seq, "change": self.seen.change}
+        attachment = {"name": self.name, "seq": self.seen.seq, "change": self.seen.change, "draining": self.draining}
         return script.run(self._link, self._anchor, {**args, "attachment": attachment}, *blobs)
 
     async def attach(self, earlier: Seen | None, witnessed: list[Seen], newest_token: float) -> AttachResult | None:
@@ -64,7 +66,7 @@ def node_of(attachment: str) -> str:
     return attachment.partition(".")[0]
 
 
-async def clear_node(scope: Scope, node: str, keep: str | None = None) -> None:
-    """Takes the node's users offline, but for those of the attachment `keep`."""
-    while not await scope.run(_CLEAR, {"node": node, "keep": keep}):
+async def clear_node(scope: Scope, node: str, keep: str | None = None, draining: bool = False) -> None:
+    """Takes the node's users offline, or if it is `draining` makes them away. Leaves the attachment `keep`."""
+    while not await scope.run(_CLEAR, {"node": node, "keep": keep, "draining": draining}):
         pass

@@ -1,4 +1,5 @@
 -- Clears away a slice of the attachments of args.node, except args.keep. Returns true once none is left.
+-- args.draining  its users stay online, as away
 local Attachment = include('presence/attachment')
 local Budget = include('budget')
 local Here = include('here/here')
@@ -9,7 +10,8 @@ local Tenant = include('tenant')
 
 if not Tenant.record then return reply(true) end
 for _, attachment in ipairs(call('HKEYS', Attachment.KEY)) do
-  if attachment ~= args.keep and string.match(attachment, '^[^.]+') == args.node then
+  local is_kept = attachment == args.keep or args.draining and attachment == args.node .. '.away'
+  if not is_kept and Attachment.node_of(attachment) == args.node then
     -- The node may be alive after all. It must not resolve against a bitmap that is being emptied.
     if call('HGET', Attachment.KEY, attachment) == 'live' then
       call('HSET', Attachment.KEY, attachment, 'clearing')
@@ -17,7 +19,7 @@ for _, attachment in ipairs(call('HKEYS', Attachment.KEY)) do
     end
     if not Here.release(attachment) then return reply(false) end
     local indexes = Indexes.list(key('attachment-users', attachment), 0, 500)
-    Presence.release(attachment, indexes)
+    Presence.release(attachment, indexes, args.draining)
     if #indexes == 500 then return reply(false) end
     call('UNLINK', key('attachment-users', attachment))
     call('HDEL', Attachment.KEY, attachment)

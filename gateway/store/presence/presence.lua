@@ -1,4 +1,6 @@
 -- The tenant's online bitmap is the OR of its attachments' bitmaps.
+-- A draining node moves its users to the attachment "<node>.away", which has no sockets. It keeps them online until
+-- they connect again, or until the node's lease ends.
 local Attachment = include('presence/attachment')
 local Events = include('events/events')
 local Graph = include('access/graph')
@@ -6,35 +8,70 @@ local Indexes = include('indexes')
 local Tenant = include('tenant')
 local Presence = {}
 
-Presence.ONLINE = key('online-users')
+local ONLINE = key('online-users')
 
-function Presence.announce(kind, ids)
+local function announce(kind, ids)
   if #ids == 0 then return end
   Events.record(kind, cjson.encode({users = ids}))
   Tenant.emit('presence', ids)
 end
 
--- The nodes through which the user with that index is online.
+local function is_away(attachment)
+  return string.sub(attachment, -5) == '.away'
+end
+
+-- Those of the indexes whose bit in the attachment is clear.
+local function not_in(attachment, indexes)
+  return Indexes.where(indexes, Indexes.read_bits(key('attachment-users', attachment), indexes), 0)
+end
+
+-- The nodes on which the user with that index has a socket.
 function Presence.nodes_of(index)
   local nodes = {}
   for _, attachment in ipairs(call('HKEYS', Attachment.KEY)) do
-    if Indexes.read_bits(key('attachment-users', attachment), {index})[1] == 1 then
-      nodes[string.match(attachment, '^[^.]*')] = true
-    end
+    local is_here = not is_away(attachment) and #not_in(attachment, {index}) == 0
+    if is_here then nodes[Attachment.node_of(attachment)] = true end
   end
   return list_of(nodes)
 end
 
-function Presence.release(attachment, indexes)
-  if #indexes == 0 then return end
-  Indexes.write_bits(key('attachment-users', attachment), indexes, '0')
-  for _, other in ipairs(call('HKEYS', Attachment.KEY)) do
-    if other ~= attachment and #indexes > 0 then
-      indexes = Indexes.where(indexes, Indexes.read_bits(key('attachment-users', other), indexes), 0)
-    end
+-- Those of the indexes whose users are offline, or only away.
+function Presence.without_socket(indexes)
+  local attachments, with_sockets = call('HKEYS', Attachment.KEY), {}
+  for _, attachment in ipairs(attachments) do
+    if not is_away(attachment) then with_sockets[#with_sockets + 1] = attachment end
   end
-  local offline = Indexes.where(indexes, Indexes.write_bits(Presence.ONLINE, indexes, '0'), 1)
-  Presence.announce('offline', Graph.ids_at(offline))
+  if #with_sockets == #attachments then return Indexes.where(indexes, Indexes.read_bits(ONLINE, indexes), 0) end
+  for _, attachment in ipairs(with_sockets) do indexes = not_in(attachment, indexes) end
+  return indexes
+end
+
+-- `ids` are those of the users with these indexes.
+function Presence.arrive(attachment, indexes, ids)
+  if #indexes == 0 then return end
+  Indexes.write_bits(key('attachment-users', attachment), indexes, '1')
+  local was_online = Indexes.write_bits(ONLINE, indexes, '1')
+  local came = Indexes.where(ids, was_online, 0)
+  announce('online', came)
+  if #came == #ids then return end
+  local perhaps_away = Indexes.where(indexes, was_online, 1)
+  for _, other in ipairs(call('HKEYS', Attachment.KEY)) do
+    if is_away(other) then Indexes.write_bits(key('attachment-users', other), perhaps_away, '0') end
+  end
+end
+
+function Presence.release(attachment, indexes, is_draining)
+  if #indexes == 0 then return end
+  local was_here = Indexes.write_bits(key('attachment-users', attachment), indexes, '0')
+  if is_draining then
+    local away = Attachment.node_of(attachment) .. '.away'
+    call('HSET', Attachment.KEY, away, 'away')
+    return Indexes.write_bits(key('attachment-users', away), Indexes.where(indexes, was_here, 1), '1')
+  end
+  for _, other in ipairs(call('HKEYS', Attachment.KEY)) do
+    if other ~= attachment and #indexes > 0 then indexes = not_in(other, indexes) end
+  end
+  announce('offline', Graph.ids_at(Indexes.where(indexes, Indexes.write_bits(ONLINE, indexes, '0'), 1)))
 end
 
 return Presence
