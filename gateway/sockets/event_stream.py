@@ -13,7 +13,6 @@ from gateway.sockets.session import Session, SessionProtocol
 # The last two lines keep proxies from buffering.
 _RESPONSE_HEAD = (
     b"HTTP/1.1 200 OK\r\n"
-    b"Content-Type: text/event-stream; charset=utf-8\r\n"
     b"Connection: close\r\n"
     b"Access-Control-Allow-Origin: *\r\n"
     b"Cache-Control: no-store, no-transform\r\n"
@@ -36,7 +35,7 @@ class EventStream(SessionProtocol):
     ) -> None:
         """It keeps its session in `streams` for as long as it lasts."""
         # Without chunks, some libraries wait for a full buffer. HTTP/1.0, which is nginx's default, has none.
-        transport, self._is_chunked = connection.transport, connection.is_http_1_1
+        transport, request, self._is_chunked = connection.transport, connection.request, connection.is_http_1_1
         super().__init__(services, transport, sse_chunk if self._is_chunked else sse_event)
         self.stream_id = id
         self.answers_pings = confirms
@@ -45,7 +44,10 @@ class EventStream(SessionProtocol):
         if hasattr(socket, "TCP_USER_TIMEOUT"):  # a client that answers no pings must at least acknowledge the bytes
             milliseconds = min(int(1000 * _UNACKNOWLEDGED_HEARTBEATS * services.settings.heartbeat), 2**31 - 1)
             transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
-        head = _RESPONSE_HEAD + (b"Transfer-Encoding: chunked\r\n\r\n" if self._is_chunked else b"\r\n")
+        # Without a charset, `requests` reads Latin-1. With one, the check that other libraries document fails.
+        charset = b"; charset=utf-8" if b"python-requests" in request.headers.get(b"user-agent", b"") else b""
+        head = b"%bContent-Type: text/event-stream%b\r\n" % (_RESPONSE_HEAD, charset)
+        head += b"Transfer-Encoding: chunked\r\n\r\n" if self._is_chunked else b"\r\n"
         self.outbox.write(head + self._wrap(b"retry: %d\n" % random.randint(*_RETRY_MILLISECONDS)))
 
     def ping(self, number: int) -> bytes:

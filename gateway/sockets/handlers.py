@@ -17,10 +17,12 @@ from gateway.sockets.auth import OtherUser
 from gateway.sockets.queue import Dropped, Job, Lane, Reply, RequestQueue, TooManyWaiting
 from gateway.sockets.services import Services
 from gateway.sockets.session import Session, State
+from gateway.store.messages.notices import announce_typing
 
 KEEPALIVES = requests.Ping, requests.Confirm, requests.Auth
 """The requests that keep a session alive and its deliveries confirmed. No other request may hold them up."""
 
+_ANONYMOUS, _LIVE = State.ANONYMOUS, State.LIVE  # an enum's members are slow to look up
 _WAITING_WINDOWS = 4
 """A session is closed once so many times `max_frames` requests wait in one lane."""
 _STALE = "Teams are closed until their access lists have been checked."
@@ -30,17 +32,17 @@ _OUTCOME_UNKNOWN = "The gateway could not complete this, and the outcome is unkn
 def receive(session: Session, payload: bytes, reply: Reply | None = None) -> None:
     """Takes one frame for an open session. `reply` is for one that came in a POST."""
     request = requests.parse_request(payload, session.services.router.limits.max_nesting)
-    job = Job(request, reply)
-    if type(request) is requests.Confirm and session.state is not State.ANONYMOUS:
+    job, state = Job(request, reply), session.state
+    if type(request) is requests.Confirm and state is not _ANONYMOUS:
         session.on_pong(request.number)
         job.settle(frames.ok(request.ref))
     elif not session.count_frame():
         job.settle(None)
-    elif session.state is State.ANONYMOUS:
+    elif state is _ANONYMOUS:
         session.authenticate(request)
-    elif type(request) is requests.Ping and session.state is State.LIVE:
+    elif type(request) is requests.Ping and state is _LIVE:
         _answer(session, job, _pong(session, request))
-    else:
+    elif not (type(request) is requests.Typing and _type_without_task(session, request)):
         _enqueue(session, job, len(payload))
 
 
@@ -55,7 +57,11 @@ async def perform(services: Services, identity: Identity, session: Session | Non
             await services.publisher.send(identity, request, job.received_at)
             return frames.ok(ref)
         case requests.Typing():
-            await services.publisher.typing(identity, parse_id(request.team, "team"), job.received_at)
+            if session and (announced := _announce_typing(session, request)):
+                await announced
+            else:
+                services.typing.count(identity)
+                await services.publisher.typing(identity, parse_id(request.team, "team"), job.received_at)
             return None if ref is None else frames.ok(ref)
         case requests.Malformed():
             raise BadRequest(request.cause)
@@ -103,8 +109,30 @@ def refusal(ref: frames.Ref, error: GatewayError) -> Payload:
     return frames.error(ref, Unavailable.code, _STALE if isinstance(error, Stale) else _OUTCOME_UNKNOWN)
 
 
+def _announce_typing(session: Session, request: requests.Typing) -> asyncio.Future[int] | None:
+    """Publishes the notice if this node can judge it. Otherwise a script in Redis must."""
+    services, team = session.services, str(request.team)
+    if session.state is not _LIVE or services.publisher.needs_approval(request):
+        return None
+    if not ((hub := session.hub).can_read(session, team) and hub.shard and hub.seen):
+        return None
+    services.typing.count(session.identity)
+    return announce_typing(hub.shard.commands, hub.scope, hub.seen.epoch, team, session.identity.user)
+
+
+def _type_without_task(session: Session, request: requests.Typing) -> bool:
+    """Most notices want no answer and have no request before them. A task would be a tenth of their cost."""
+    if request.ref is not None or session.queue:
+        return False
+    try:
+        session.typed = _announce_typing(session, request)
+    except GatewayError:  # the queue tries again, and answers
+        return False
+    return session.typed is not None
+
+
 def _enqueue(session: Session, job: Job, size: int) -> None:
-    services, is_live = session.services, session.state is State.LIVE
+    services, is_live = session.services, session.state is _LIVE
     lane: Lane = "approval" if services.publisher.needs_approval(job.request) else "ordinary"
     if type(job.request) in KEEPALIVES:
         lane = "keepalive"
@@ -121,6 +149,8 @@ def _enqueue(session: Session, job: Job, size: int) -> None:
 async def _work_off(session: Session, queue: RequestQueue, lane: Lane) -> None:
     if queue.started:
         await queue.started.wait()
+    if session.typed and not session.typed.done():  # a send takes another link to Redis, and could overtake it
+        await asyncio.wait([session.typed])
     while job := queue.first(lane):
         try:
             answer = await perform(session.services, session.identity, session, job)

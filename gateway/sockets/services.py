@@ -64,21 +64,25 @@ class Services:
     tasks: TaskGroup
     connects: RateLimiter = field(init=False)
     enters: RateLimiter = field(init=False)
+    typing: RateLimiter = field(init=False)
     posts: RateLimiter = field(init=False)
     keepalives: RateLimiter = field(init=False)
     memory: RequestMemory = field(init=False)
     running: set[asyncio.Task[None]] = field(default_factory=set)
+    _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+    """Asking for it each time would cost a system call."""
 
     def __post_init__(self) -> None:
         settings = self.settings
         self.connects = RateLimiter(Rate(settings.max_connects, 60), "connects", "max_connects")
         self.enters = RateLimiter(Rate(settings.max_enters, settings.rate_window), "enter requests", "max_enters")
+        self.typing = RateLimiter(Rate(settings.max_typing, settings.rate_window), "typing notices", "max_typing")
         self.posts = RateLimiter(Rate(settings.max_frames, FRAME_WINDOW), "POSTs", "max_frames")
         self.keepalives = RateLimiter(Rate(settings.max_frames, FRAME_WINDOW), "POSTs to no stream", "max_frames")
         self.memory = RequestMemory(settings.max_frame_bytes)
 
     def forget_idle_users(self, now: float) -> None:
-        for limiter in self.connects, self.enters, self.posts, self.keepalives:
+        for limiter in self.connects, self.enters, self.typing, self.posts, self.keepalives:
             limiter.forget_idle_users(now)
 
     def spawn(self, peer: Peer, work: Callable[[*Arguments], Awaitable[None]], *arguments: *Arguments) -> None:
@@ -94,7 +98,7 @@ class Services:
                 self.running.remove(task)
 
         # One is started for nearly every request, and a task group's would cost several times as much.
-        task = asyncio.create_task(guarded(), name="connection")
+        task = asyncio.Task(guarded(), loop=self._loop, name="connection")
         self.running.add(task)
 
     def cancel_tasks(self) -> None:

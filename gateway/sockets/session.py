@@ -106,7 +106,7 @@ class Confirmation(NamedTuple):
 class Session:
     __slots__ = (
         *("connection", "encode", "frames", "is_open", "outbox", "services", "state"),
-        *("confirmations", "hub", "identity", "queue", "revoked_until", "slot", "tab", "told_position"),
+        *("confirmations", "hub", "identity", "queue", "revoked_until", "slot", "tab", "told_position", "typed"),
         *("due", "heard_at", "next_ping", "opened_at", "pongs_owed", "received", "window_began"),
     )
 
@@ -129,6 +129,8 @@ class Session:
         self.queue: RequestQueue | None = None
         self.confirmations: deque[Confirmation] | None = None
         self.pongs_owed = 0
+        self.typed: asyncio.Future[int] | None = None
+        """Redis's reply to the latest typing notice that skipped the queue."""
         self.told_position: object = None
         self.heard_at = time.monotonic()
         self.opened_at = self.window_began = services.registry.swept_at
@@ -155,7 +157,8 @@ class Session:
         self._advance(Trigger.ADMITTED)
         if first:
             self.told_position = None if self.outbox.stall else self.hub.position
-            self.next_ping = time.monotonic() + self.services.settings.heartbeat
+            self.heard_at = time.monotonic()  # the wait for admission was not the client's silence
+            self.next_ping = self.heard_at + self.services.settings.heartbeat
             self._schedule()
             if self.queue:
                 self.queue.start()

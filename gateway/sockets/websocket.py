@@ -103,7 +103,8 @@ class WebSocket(SessionProtocol):
 
     def _on_message(self, payload: bytes) -> None:
         try:
-            payload.decode()
+            if not payload.isascii():
+                payload.decode()
         except UnicodeDecodeError as error:
             self.session.close(Close.INVALID_TEXT, f"The frame is not valid UTF-8 at byte {error.start}.")
         else:

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from gateway import Backend
 from loadtest.harness.gateway_process import Gateway
 from loadtest.harness.relay import Relay
 from tests.support.peer import Peer, make_token
@@ -56,3 +57,17 @@ async def test_a_node_that_was_paused_keeps_its_sockets_and_restores_their_prese
     paused.process.send_signal(signal.SIGCONT)
     assert (await ada.until("message"))["data"] == "meanwhile"
     await settles_on(lambda: acme.recipients(all=True), (["ada"], []))
+
+
+async def test_the_wait_for_admission_is_not_held_against_a_client_as_silence(own_redis, start_node, dial):
+    node = start_node(own_redis.url, "--heartbeat", HEARTBEAT)
+    ada = await dial(node)
+    own_redis.freeze()
+    logging_in = asyncio.create_task(ada.log_in(make_token("acme", "ada")))
+    await asyncio.sleep(2.5 * HEARTBEAT)
+    own_redis.revive()
+    await logging_in
+    await asyncio.sleep(HEARTBEAT)
+    async with Backend(own_redis.url) as backend:
+        await backend.tenant("acme").publish("hello", all=True)
+    assert (await ada.until("message"))["data"] == "hello"

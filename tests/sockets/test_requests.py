@@ -118,12 +118,40 @@ async def test_typing_reaches_the_other_users_and_is_not_logged(acme, node, othe
     assert await acme.cursor() == cy.welcome["cursor"]
 
 
+async def test_a_node_judges_typing_where_it_knows_the_teams(rig, firm, connect, dial):
+    def scripts():
+        calls = rig.redis.client.info("commandstats")
+        return sum(calls.get(f"cmdstat_{name}", {}).get("calls", 0) for name in ("evalsha", "fcall"))
+
+    ada, bob, deaf = (
+        await connect(rig.node, firm, "ada"),
+        await connect(rig.other_node, firm, "bob"),
+        await dial(rig.node),
+    )
+    before = scripts()
+    for _ in range(40):
+        await ada.send(op="typing", team="eng")
+    await ada.send(op="send", teams=["eng"], data="typed")
+    assert [(await bob.receive())["op"] for _ in range(41)] == ["typing"] * 40 + ["user_message"]
+    assert scripts() - before < 40
+
+    await deaf.send(op="auth", token=make_token(firm.name, "ada"), subscribe={})
+    assert await answer(deaf, op="typing", team="eng") == "ok"
+    await firm.leave("developers", ["ada"])
+    await ada.until("access")
+    assert [await answer(peer, op="typing", team="eng") for peer in (ada, deaf)] == ["forbidden"] * 2
+    assert await bob.frames(firm) == [{"op": "typing", "team": "eng", "from": "ada"}]
+
+
 async def test_the_rate_limit_spans_nodes_and_slides(shared_redis, acme, start_node, connect):
     patient = [start_node(shared_redis.url, "--max-sends", 3, "--max-typing", 1, "--rate-window", 600) for _ in "ab"]
     tabs = [await connect(node, acme, "ada") for node in patient]
     sends = [await answer(tabs[number % 2], op="send", teams=["eng"], data=number) for number in range(5)]
     assert sends == ["ok"] * 3 + ["rate_limited"] * 2
-    assert [await answer(tab, op="typing", team="eng") for tab in tabs] == ["ok", "rate_limited"]
+    assert [await answer(tab, op="typing", team="eng") for tab in tabs * 2] == ["ok"] * 2 + ["rate_limited"] * 2
+    await tabs[0].send(op="typing", team="eng")
+    assert (await tabs[0].until("error"))["retry_after"] > 500
+    assert (await post(patient[0], make_token(acme.name, "ada"), op="typing", team="eng"))[0] == 429
     assert await answer(await connect(patient[0], acme, "bob"), op="send", teams=["eng"], data=0) == "ok"
 
     brief = await connect(start_node(shared_redis.url, "--max-sends", 3, "--rate-window", 0.5), acme, "ada")
@@ -311,7 +339,7 @@ async def test_a_failure_in_a_request_or_a_timer_ends_only_that_connection(share
     node = Gateway(shared_redis.url, "--heartbeat", 2, command=[sys.executable, "-c", FAILING])
     try:
         ada, bob = await connect(node, acme, "ada"), await connect(node, acme, "bob")
-        await ada.send(op="typing", team="eng")
+        await ada.send(op="typing", team="unheard")
         assert await ada.close_code() in (1011, 1006) and await bob.close_code() == 1006
         with pytest.raises(httpx.TransportError):
             await post(node, make_token(acme.name, "ada"), op="typing", team="eng")
