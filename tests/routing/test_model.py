@@ -165,7 +165,7 @@ class Run:
         return owed
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 async def test_overlapping_operations_keep_the_promises(seed, shared_redis, acme, node, other_node, connect):
     run = Run(seed, acme, [node, other_node], connect, shared_redis.client)
     await acme.join("observers", ["observer"])

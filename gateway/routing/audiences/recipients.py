@@ -15,6 +15,7 @@ Parts = Sequence[tuple[str | None, Collection[Socket], Collection[Socket]]]
 Each part is a team, its sockets, and those of them that it skips. So a cached audience is passed on, and never copied.
 """
 
+_NOBODY = frozenset[Socket]()
 _TARGETS_PER_STEP = 8
 _MOST_COMPARED = 3
 """A target's audience is compared with this many earlier ones. With more targets, keeping their union is quicker."""
@@ -46,23 +47,24 @@ class RecipientRule:
         roster = self.roster
         targets: Sequence[str | None] = [*message.teams, None] if message.all or message.users else message.teams
         is_narrowed, has_steps = message.narrowing or message.tab, len(targets) > _TARGETS_PER_STEP
-        settled = roster.sockets_of(message.exclude) if message.exclude else set()
-        earlier: list[Set[Socket]] = [settled]
+        earlier: list[Set[Socket]] = [roster.sockets_of(message.exclude)] if message.exclude else []
+        merged: set[Socket] | None = None
         parts: list[tuple[str | None, Set[Socket], Set[Socket]]] = []
         for team in targets:
             sockets = self._users_of(message) if team is None else self.audience_of(team)
             if is_narrowed:
                 sockets = self._narrow(sockets, message, team)
             if sockets:
-                skipped = set[Socket]()
+                skipped: Set[Socket] = _NOBODY
                 for others in earlier:
-                    if others:
-                        skipped |= sockets & others
+                    skipped = skipped | (sockets & others) if skipped else sockets & others
                 parts.append((team, sockets, skipped))
-                if len(earlier) <= _MOST_COMPARED:
+                if merged is not None:
+                    merged.update(sockets)
+                elif len(earlier) < _MOST_COMPARED:
                     earlier.append(sockets)
                 else:
-                    settled.update(sockets)
+                    earlier = [merged := set(sockets).union(*earlier)]
             if has_steps:
                 yield
         if has_steps:  # sockets may have closed between the steps

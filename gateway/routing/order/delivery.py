@@ -53,7 +53,7 @@ class Delivery:
                 continue
             parts = of_one_target(item) or (yield from rule.unite(item))
             for team, sockets, skipped in parts:
-                if count := len(sockets) - len(skipped):
+                if count := len(sockets) - len(skipped) if skipped else len(sockets):
                     broadcast(sockets, self._gap_for(item) if item.unreadable else frame(item, team), skipped)
                     delivered += count
             if item.notify_offline:
