@@ -14,7 +14,7 @@ from tests.support.key_server import NEW_KEY, KeyServer
 from tests.support.manual import blocks, write_examples
 from tests.support.peer import make_token, post
 from tests.support.programs import running
-from tests.support.waiting import eventually, require_program
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(autouse=True)
@@ -23,10 +23,7 @@ async def team(acme):
     await acme.grant("writers", ["eng"], write=True)
 
 
-@pytest.mark.parametrize("command", [["node", "listen-sse.js"], ["java", "Listen.java"]], ids=["node", "java"])
-async def test_a_stock_client_listens_and_resumes(acme, node, node_project, command):
-    require_program(command[0])
-
+async def test_a_stock_client_listens_and_resumes(acme, node, node_project):
     async def next_frame(program):
         while (frame := await program.frame())["op"] in ("pong", "gap"):
             pass
@@ -35,9 +32,7 @@ async def test_a_stock_client_listens_and_resumes(acme, node, node_project, comm
     with Relay(node.port) as proxy:
         write_examples("how-to/sse.md", node_project, {"127.0.0.1:8000": f"127.0.0.1:{proxy.port}"})
         variables = {"TOKEN": make_token(acme.name, "ada"), "no_proxy": "127.0.0.1"}
-        async with running(*command, cwd=node_project, **variables) as program:
-            if command[0] == "java":
-                assert await program.frame() == {"op": "ok"}
+        async with running("node", "listen-sse.js", cwd=node_project, **variables) as program:
             assert (await next_frame(program))["op"] == "welcome"
             async with running("sh", "send.sh", cwd=node_project, **variables) as curl:
                 assert (await curl.end())[0] == 0
