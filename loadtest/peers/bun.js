@@ -19,7 +19,7 @@ function flush(lengthBefore) {
 const server = Bun.serve({
   hostname: "127.0.0.1",
   port: Number(PORT),
-  fetch(request, server) {
+  fetch(request) {
     const topics = request.url.slice(request.url.lastIndexOf("/") + 1);
     if (!server.upgrade(request, { data: topics })) return new Response("ready");
   },

@@ -8,7 +8,7 @@ const teams: string[] = await client.subscribe({ prefixes: ["doc:"], cursor: cli
 client.on("here", ({ entered }) => entered.map(({ user, tab }) => user + tab));
 client.enter(teams[0], { x: 1 }).catch((error) => error instanceof GatewayError && error.code);
 // @ts-expect-error: there is no such transport
-client.transport === "polling";
+console.log(client.transport === "polling");
 // @ts-expect-error: only a user's message has a sender
 client.on("message", (message) => message.from);
 // @ts-expect-error: teams are required

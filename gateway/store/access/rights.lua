@@ -116,7 +116,8 @@ function Rights.list(user, filter, resume)
       named = named + 1
     else
       local kind, group = unpack(routes[source - #groups] or {Graph.READS, groups[source]})
-      local start, last = filter.prefixes[prefix], nil
+      local start = filter.prefixes[prefix]
+      local last
       -- A group of few teams is read whole, instead of once for each prefix.
       if #filter.prefixes > 2 and prefix == 1 and Graph.count_edges(kind, group) <= 100 then
         start, prefix, after = '', #filter.prefixes, ''

@@ -50,6 +50,7 @@ export function toId(value, kind) {
     throw badRequest(`A ${kind} id must be text or a safe integer, not ${String(value)}.`);
   }
   const id = String(value);
+  // oxlint-disable-next-line no-control-regex
   if (/^$|[\0-\x1f\x7f-\x9f\ud800-\udfff]/u.test(id) || utf8Length(id) > 256) {
     throw badRequest(`The ${kind} id ${JSON.stringify(id.slice(0, 40))} must be 1 to 256 bytes of text without control characters.`);
   }
@@ -64,9 +65,9 @@ export function toIds(values, kind) {
 
 /**
  * A copy, so that a retry sends what the caller meant. It refuses what `JSON.stringify` would change in silence.
- * @type {(value: unknown, what: string) => unknown}
+ * @type {(original: unknown, what: string) => unknown}
  */
-export function copyJson(value, what) {
+export function copyJson(original, what) {
   /** @type {(this: any, key: string, value: unknown) => unknown} */
   function check(key, value) {
     const isText = typeof value === "string";
@@ -83,8 +84,8 @@ export function copyJson(value, what) {
     return value;
   }
   try {
-    if (value === undefined) throw new Error("it is undefined.");
-    return JSON.parse(JSON.stringify(value, check));
+    if (original === undefined) throw new Error("it is undefined.");
+    return JSON.parse(JSON.stringify(original, check));
   } catch (error) {
     throw badRequest(`The ${what} cannot be written as JSON: ${/** @type {Error} */ (error).message}`);
   }

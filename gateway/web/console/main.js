@@ -44,7 +44,7 @@ function lock(reason = "") {
 async function unlock(key) {
   byId("unlock").elements.answer.value = "Checking the key…";
   const check = (keyCheck = call(["node"], { key }));
-  const error = await check.then(() => undefined, (error) => error);
+  const error = await check.then(() => undefined, (failure) => failure);
   if (check !== keyCheck) return;
   if (error) return lock(error.status === 401 ? "That is not this gateway's API key." : `The key was not checked. ${error.message}`);
   storeKey(key);

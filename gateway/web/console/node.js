@@ -40,10 +40,10 @@ export const nodePanel = new Panel("node", {
     const follows = readings.length > 0 && now("seconds") - readings.at(-1)("seconds") < LONGEST_STEP_SECONDS;
     return (readings = follows ? [...readings.slice(-POINTS), now] : [now]);
   },
-  show(readings) {
+  show(shown) {
     const cards = Object.entries(CHARTS).map(([title, measure]) => {
-      const values = readings.map((now, step) => {
-        const before = readings[step - 1] ?? now;
+      const values = shown.map((now, step) => {
+        const before = shown[step - 1] ?? now;
         return measure(now, (name) => Math.max(0, now(name) - before(name))); // a restart sets counters back
       });
       const figure = element("strong", {}, Number.isFinite(values.at(-1)) ? rounded(values.at(-1)) : "–");

@@ -29,9 +29,9 @@ export declare function toId(value: unknown, kind: string): string;
 export declare function toIds(values: unknown, kind: string): string[];
 /**
  * A copy, so that a retry sends what the caller meant. It refuses what `JSON.stringify` would change in silence.
- * @type {(value: unknown, what: string) => unknown}
+ * @type {(original: unknown, what: string) => unknown}
  */
-export declare function copyJson(value: unknown, what: string): unknown;
+export declare function copyJson(original: unknown, what: string): unknown;
 /** @type {(one: unknown, other: unknown) => boolean} */
 export declare function isSame(one: unknown, other: unknown): boolean;
 /** @type {(items: Iterable<string>, others: Iterable<string>) => string[]} */
