@@ -80,6 +80,7 @@ export class StreamLink {
   #stream;
   /** @type {Fields | undefined} */
   #newestConfirm;
+  #confirmedNumber = 0;
   #confirming = Promise.resolve();
   #closing = new AbortController();
 
@@ -170,7 +171,10 @@ export class StreamLink {
    */
   #confirm(frame) {
     this.#newestConfirm = frame;
-    this.#confirming = this.#confirming.then(() => (frame === this.#newestConfirm ? this.#post(frame).catch(ignore) : undefined));
+    this.#confirmedNumber = Math.max(this.#confirmedNumber, frame.number); // a heartbeat has the number 0
+    this.#confirming = this.#confirming.then(async () => {
+      if (frame === this.#newestConfirm) await this.#post({ ...frame, number: this.#confirmedNumber }).catch(ignore);
+    });
   }
 
   /**
