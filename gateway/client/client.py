@@ -125,7 +125,8 @@ class Client:
     ) -> set[str]:
         """Hears these teams too, until each call has had its `unsubscribe`. Returns those that the user can read.
 
-        With `cursor`, what the new teams had since then arrives first.
+        With `cursor`, what the new teams had since then arrives first. A `gap` names those that were heard already and
+        have had a message since then.
         """
         names = names_of(teams, prefixes)
         await self._in_time("subscribe", self._require_subscriptions().add(names, cursor))

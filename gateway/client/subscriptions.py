@@ -39,16 +39,18 @@ def _filter_of(names: Iterable[Name]) -> Fields:
 
 
 @dataclass(slots=True, eq=False)
+class _CatchUp:
+    cursor: str | None
+    is_covered: Matcher
+    seen: set[str | None] = field(default_factory=set)
+
+
+@dataclass(slots=True, eq=False)
 class _HeldName:
     count: int
     confirmed: bool
     request: asyncio.Task[None] | None = None
-
-
-@dataclass(slots=True, eq=False)
-class _CatchUp:
-    is_covered: Matcher
-    seen: set[str | None] = field(default_factory=set)
+    catch_up: _CatchUp | None = None
 
 
 class Subscriptions:
@@ -62,16 +64,18 @@ class Subscriptions:
 
     def add(self, names: list[Name], cursor: str | None) -> asyncio.Task[None]:
         added = [name for name in names if name not in self._held]
+        # With a cursor, the gateway is asked about the held names too, and sends a gap if they have had a message.
+        asked = added if cursor is None else [name for name in names if not self._will_be_caught_up(name, cursor)]
         self._held |= {name: _HeldName(count=0, confirmed=False) for name in added}
         held = self._select(names)
         for subscription in held.values():
             subscription.count += 1
-        if added:
-            self._subscribe(added, cursor, after_break=False)
+        requests = {self._subscribe(asked, added, cursor, after_break=False)} if asked else set()
+        requests |= {subscription.request for subscription in held.values() if subscription.request}
 
         async def wait_for_all() -> None:
             try:
-                for request in {subscription.request for subscription in held.values() if subscription.request}:
+                for request in requests:
                     await request
             except GatewayError:
                 self.remove(self._still_held(held))
@@ -106,7 +110,8 @@ class Subscriptions:
         sizes = accumulate(len(item.encode()) + 8 for _, item in names)
         rest = names[sum(size <= _OPENING_FILTER_BYTES for size in sizes) :]
         for start in range(0, len(rest), _NAMES_PER_REQUEST):
-            request = self._subscribe(rest[start : start + _NAMES_PER_REQUEST], cursor, after_break=cursor is not None)
+            names = rest[start : start + _NAMES_PER_REQUEST]
+            request = self._subscribe(names, names, cursor, after_break=cursor is not None)
             self._connection.start(self._connection.report_failure(request))
         return _filter_of(self._confirmed_names())
 
@@ -120,24 +125,33 @@ class Subscriptions:
             catch_up.seen.add(place)
         return is_repeat
 
-    def _subscribe(self, names: list[Name], cursor: str | None, after_break: bool) -> asyncio.Task[None]:
-        held, catch_up = self._select(names), _CatchUp(matcher(names))
+    def _will_be_caught_up(self, name: Name, cursor: str) -> bool:
+        """Whether another call's catch-up from this very cursor has yet to bring its first message."""
+        catch_up = self._held[name].catch_up if name in self._held else None
+        return catch_up is not None and catch_up.cursor == cursor and not catch_up.seen
+
+    def _subscribe(
+        self, names: list[Name], unheard: list[Name], cursor: str | None, after_break: bool
+    ) -> asyncio.Task[None]:
+        """`unheard` are those of the names that the gateway lacks until it answers."""
+        held, catch_up = self._select(names), _CatchUp(cursor, matcher(names))
+        check = {"check": True} if cursor is not None and not after_break else {}
 
         def build() -> Fields | None:
             if cursor is not None:
                 self._catch_ups.add(catch_up)
             wanted = self._still_held(held)
-            return {"op": "subscribe", **_filter_of(wanted), "cursor": cursor} if wanted else None
+            return {"op": "subscribe", **_filter_of(wanted), "cursor": cursor, **check} if wanted else None
 
         def confirm(answer: Frame) -> None:
             for subscription in held.values():
-                subscription.confirmed = True
+                subscription.confirmed, subscription.catch_up = True, None
             self._on_teams(matcher(self._still_held(held)), answer, after_break)
 
         request = self._in_turn(names, lambda: self._connection.request(build, confirm))
         request.add_done_callback(lambda _: self._catch_ups.discard(catch_up))
-        for subscription in held.values():
-            subscription.confirmed, subscription.request = False, request
+        for subscription in self._select(unheard).values():
+            subscription.confirmed, subscription.request, subscription.catch_up = False, request, catch_up
         return request
 
     def _in_turn(self, names: list[Name], work: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:

@@ -61,6 +61,8 @@ class Subscribe(_Request, tag="subscribe"):
     teams: list[str | int] | None = None
     prefixes: list[str] | None = None
     cursor: object = None
+    check: bool = False
+    """Whether a gap is to name the teams that the socket hears already, if they have had a message since `cursor`."""
 
 
 class Unsubscribe(_Request, tag="unsubscribe"):

@@ -91,7 +91,8 @@ async def perform(services: Services, identity: Identity, session: Session | Non
             await hub.trackers.here.exit(session, ref, parse_id(request.team, "team"))
         case requests.Subscribe():
             more, cursor = parse_filter(request.teams, request.prefixes), request.cursor
-            await subscriptions.subscribe(hub.pipeline, session, ref, more, None if cursor is None else str(cursor))
+            since = None if cursor is None else str(cursor)
+            await subscriptions.subscribe(hub.pipeline, session, ref, more, since, request.check)
         case requests.Unsubscribe():
             await subscriptions.unsubscribe(hub.pipeline, session, ref, parse_filter(request.teams, request.prefixes))
     return None

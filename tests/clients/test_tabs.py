@@ -122,6 +122,39 @@ async def test_a_catch_up_that_is_cut_short_gives_each_message_once(start, relay
 
 
 @on_every_transport
+async def test_a_cursor_for_a_team_that_is_heard_gives_a_gap_only_if_it_had_a_message(start, relay, acme):
+    async def told(*calls):
+        await asyncio.gather(*calls)
+        await acme.publish("end", all=True)
+        frames = []
+        while (frame := await receive(ada)).get("data") != "end":
+            frames.append(frame.get("data", frame))
+        return frames
+
+    def gap(*teams):
+        return {"op": "gap", "reason": "expired", "teams": [*teams]}
+
+    await acme.grant("developers", ["doc:1", "doc:2", "new", "newer"])
+    early = await acme.cursor()
+    await publish_to_each(acme, "eng", "doc:1", "new", "newer")
+    ada = await start(subscribe={"teams": ["eng"], "prefixes": ["doc:"]})
+    assert await told(ada.subscribe(teams=["eng", "doc:1"], cursor=await acme.cursor())) == []
+    assert await told(ada.subscribe(teams=["doc:2"], cursor=early)) == []
+    assert await told(ada.subscribe(teams=["eng", "new"], cursor=early)) == ["new", gap("eng")]
+    assert await told(ada.subscribe(prefixes=["do"], cursor=early)) == [gap("doc:1")]
+    # Two components that mount together share one catch-up.
+    assert await told(*(ada.subscribe(teams=["newer"], cursor=early) for _ in range(2))) == ["newer"]
+
+    # Asking during a break takes nothing from those who hear the team already.
+    late = await acme.cursor()
+    await go_offline(ada, relay)
+    asking = asyncio.create_task(ada.subscribe(teams=["eng"], cursor=late))
+    await publish_to_each(acme, "eng")
+    relay.heal()
+    assert (await told(asking))[1:] == ["eng", gap("eng")]
+
+
+@on_every_transport
 async def test_a_filter_too_large_for_one_frame_or_url_is_restored_whole(start, relay, acme):
     teams = [f"{number:03}" + "é" * 100 for number in range(400)]
     await acme.grant("developers", teams)

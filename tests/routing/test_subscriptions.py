@@ -77,6 +77,28 @@ async def test_a_catch_up_leaves_out_only_what_the_socket_has_had(acme, node, li
     assert [(await ada.receive()).get("data") for _ in range(3)] == ["before it connected", "before it heard c", None]
 
 
+async def test_a_check_names_exactly_the_heard_teams_that_had_a_message_for_the_socket(acme, node, listen):
+    teams = ["first", "second", "late", "quiet", "excluded", "other tab", "flagged", "live", "joined later", "earlier"]
+    await acme.apply([{"op": "add", "team": team, "users": ["ada"]} for team in teams if team != "joined later"])
+    await acme.publish(0, teams=["earlier"])
+    cursor = await acme.cursor()
+    await acme.publish(1, teams=["first", "second", "unreadable"])
+    await acme.publish(2, teams=["excluded"], exclude=["ada"])
+    await acme.publish(3, teams=["other tab"], tab="other")
+    await acme.publish(4, teams=["flagged"], only=["flag:beta"])
+    await acme.publish(5, teams=["live"], durable=False)
+    await acme.publish(6, teams=["joined later"], users=["ada"])
+    await acme.add("joined later", ["ada"])
+    await acme.publish_many({"all": True, "data": number} for number in range(3000))  # more than a page of the log
+    await acme.publish(7, teams=["late"])
+    ada = await listen(node, acme, "ada", prefixes=[""])
+    for presented, reason, named in (cursor, "expired", ["first", "late", "second"]), ("nonsense", "reset", teams):
+        gap = await ada.request(op="subscribe", ref=1, prefixes=[""], cursor=presented, check=True)
+        assert gap == {"op": "gap", "reason": reason, "teams": sorted(named)}
+        assert (await ada.receive())["op"] == "ok"
+    assert (await ada.request(op="subscribe", ref=2, teams=["first"], cursor=cursor))["op"] == "ok"
+
+
 async def test_a_changed_filter_outlasts_a_broken_link(rig, firm, listen):
     await firm.grant("developers", ["ops"])
     ada = await listen(rig.node, firm, "ada", teams=["eng"])

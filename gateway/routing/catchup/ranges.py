@@ -1,9 +1,11 @@
 """Which messages of the log each socket is owed: those that it could read then, and can read now. No I/O."""
 
 import asyncio
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from operator import itemgetter
+
+from msgspec.structs import replace
 
 from gateway.protocol import frames
 from gateway.protocol.cursors import Cursor
@@ -31,6 +33,15 @@ class ReplayRange:
     """Set if it is catching up on new subscriptions only: the `ok` that follows."""
     history: AccessHistory = field(default_factory=AccessHistory)
     finished: asyncio.Event | None = None
+    unchecked: Collection[str] = ()
+    """Teams of its subscription that it heard already, in which no message of the range has been found so far."""
+    behind: Collection[str] = ()
+    """Those in which one has. Their messages are not sent: a gap names the teams."""
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the rest of the range can make no difference."""
+        return bool(self.answer and not self.teams and not self.unchecked)
 
     def has_had(self, message: Message, seq: int) -> bool:
         """Whether a subscribing socket surely got this message already, through another of its targets."""
@@ -38,6 +49,36 @@ class ReplayRange:
             return True
         heard = self.listener.subscribed_at(seq, (team for team in message.teams if team not in self.teams))
         return bool(heard and self.history.unchanged(heard))
+
+
+class _PastAudiences:
+    """The audiences of a page's teams, among some sockets, as they were at one message after another."""
+
+    def __init__(self, messages: list[Message]) -> None:
+        self.by_team: dict[str, set[Socket]] = {team: set() for message in messages for team in message.teams}
+        self.in_range = set[Socket]()
+        self._changes: list[tuple[int, set[Socket], Socket, bool]] = []
+        """After which seq a socket enters or leaves which audience. The next is last."""
+
+    def fill(self, ranges: Iterable[tuple[ReplayRange, Collection[str]]]) -> Iterator[None]:
+        """Takes each range with the teams that count for it."""
+        changes, named = self._changes, set(self.by_team)
+        for owed, teams in ranges:
+            socket = owed.listener.socket
+            changes += (owed.start.seq, self.in_range, socket, True), (owed.end.seq, self.in_range, socket, False)
+            at_start, later = owed.history.rewind(named.intersection(teams).intersection(owed.listener.teams))
+            for team in at_start:
+                self.by_team[team].add(socket)
+            changes += ((seq, self.by_team[team], socket, reads) for seq, team, reads in later)
+            yield
+        changes.sort(key=itemgetter(0))
+        changes.reverse()
+
+    def move_to(self, seq: int) -> Iterator[None]:
+        while self._changes and self._changes[-1][0] < seq:
+            _, audience, socket, enters = self._changes.pop()
+            (audience.add if enters else audience.discard)(socket)
+            yield
 
 
 def route_page(
@@ -49,32 +90,18 @@ def route_page(
     payloads: dict[Socket, list[Payload]],
 ) -> Iterator[None]:
     """Adds to each socket's `payloads`, with each team's audience as it was at each message. `first` is a seq."""
-    named = {team for message in messages for team in message.teams}
-    audiences: dict[str | None, set[Socket]] = {team: set() for team in (*named, None)}
-    in_range = audiences[None]
-    changes: list[tuple[int, set[Socket], Socket, bool]] = []
-    """After which seq a socket enters or leaves which audience."""
-    for owed in served:
-        socket = owed.listener.socket
-        changes += (owed.start.seq, in_range, socket, True), (owed.end.seq, in_range, socket, False)
-        at_start, later = owed.history.rewind(named.intersection(owed.teams).intersection(owed.listener.teams))
-        for team in at_start:
-            audiences[team].add(socket)
-        changes += ((seq, audiences[team], socket, reads) for seq, team, reads in later)
-        yield
-    changes.sort(key=itemgetter(0))
-    changes.reverse()
+    if checking := [owed for owed in served if owed.unchecked]:
+        yield from _check_page(roster, segments, checking, first, messages)
+    past = _PastAudiences(messages)
+    yield from past.fill((owed, owed.teams) for owed in served)
     subscribing = {owed.listener.socket: owed for owed in served if owed.answer}
 
-    rule = RecipientRule(audiences.__getitem__, roster, segments, is_live=False)
+    rule = RecipientRule(past.by_team.__getitem__, roster, segments, is_live=False)
     for place, message in enumerate(messages, first):
-        while changes and changes[-1][0] < place:
-            _, audience, socket, enters = changes.pop()
-            (audience.add if enters else audience.discard)(socket)
-            yield
+        yield from past.move_to(place)
         parts = rule.of_one_target(message) or (yield from rule.unite(message))
         for via, recipients, skipped in parts:
-            sockets = in_range.intersection(recipients)
+            sockets = past.in_range.intersection(recipients)
             sockets.difference_update(skipped)
             if via and subscribing and (catching_up := sockets & subscribing.keys()):
                 payload = frames.message(message, via, catching_up=True)
@@ -87,4 +114,26 @@ def route_page(
                 payload = frames.message(message, via)
                 for socket in resuming:
                     payloads[socket].append(gap("expired", message.cursor) if message.unreadable else payload)
+        yield
+
+
+def _check_page(
+    roster: Roster, segments: SegmentCache, checking: list[ReplayRange], first: int, messages: list[Message]
+) -> Iterator[None]:
+    """Moves each team that had a message for the socket from `unchecked` to `behind`."""
+    past = _PastAudiences(messages)
+    yield from past.fill((owed, owed.unchecked) for owed in checking)
+    rule = RecipientRule(past.by_team.__getitem__, roster, segments, is_live=False)
+    found: dict[Socket, set[str]] = {owed.listener.socket: set() for owed in checking}
+    for place, message in enumerate(messages, first):
+        yield from past.move_to(place)
+        for team in filter(past.by_team.__getitem__, message.teams):
+            # Each team is asked alone, since the rule names only the first through which a socket gets a message.
+            for _, recipients, skipped in (yield from rule.unite(replace(message, teams=[team], users=(), all=False))):
+                for socket in past.in_range.intersection(recipients).difference(skipped):
+                    found[socket].add(team)
+            yield
+    for owed in checking:
+        if teams := found[owed.listener.socket]:
+            owed.unchecked, owed.behind = {*owed.unchecked} - teams, teams.union(owed.behind)
         yield

@@ -70,7 +70,13 @@ class Replay:
         return bool(self._new or self._delta_read or self._ready) and not self._resting
 
     def begin(
-        self, listener: Listener, presented: str, current: str, teams: Collection[str], answer: Payload | None = None
+        self,
+        listener: Listener,
+        presented: str,
+        current: str,
+        teams: Collection[str],
+        answer: Payload | None = None,
+        checked: Collection[str] = (),
     ) -> None:
         """Call it at the place in the order from which the socket gets these teams' live messages."""
         if presented == current and answer is None:
@@ -79,12 +85,13 @@ class Replay:
         assert head
         owed = self.ranges[socket] = ReplayRange(listener, start or head, head, frozen(teams), answer)
         if answer:
+            owed.unchecked = checked
             listener.hear_since(owed.start.seq, owed.teams)
         socket.hold()
         # A stale tenant's team messages would be withheld, and the cursor would pass them.
         seen = self._attachment.seen
         replayable = () if seen.stale else range(seen.reset_seq, head.seq)
-        if start == head or (answer and not teams):
+        if start == head or owed.is_settled:
             self._finish(owed, [])
         elif start is None or start.epoch != head.epoch or start.seq not in replayable:
             self._give_up(owed, "reset")
@@ -187,7 +194,9 @@ class Replay:
             return
         payloads = by_socket[owed.listener.socket]
         metrics.DELIVERIES.inc(len(payloads))
-        if owed.end.seq <= reached.seq:
+        if owed.end.seq <= reached.seq or owed.is_settled:
+            if owed.behind:
+                payloads.append(team_gap("expired", owed.behind))
             self._finish(owed, payloads)
         else:
             owed.start = reached
@@ -199,7 +208,8 @@ class Replay:
 
     def _give_up(self, owed: ReplayRange, reason: frames.GapReason) -> None:
         owed.listener.hear_since(owed.end.seq, owed.teams if owed.answer else None)
-        self._finish(owed, [team_gap(reason, owed.teams) if owed.answer else gap(reason, owed.end)])
+        teams = {*owed.teams, *owed.unchecked, *owed.behind}
+        self._finish(owed, [team_gap(reason, teams) if owed.answer else gap(reason, owed.end)])
 
     def _finish(self, owed: ReplayRange, last_payloads: list[Payload]) -> None:
         socket = owed.listener.socket

@@ -11,9 +11,12 @@ from gateway.routing.views import require_live
 
 
 async def subscribe(
-    pipeline: Pipeline | None, socket: Socket, ref: frames.Ref, more: Filter, cursor: str | None
+    pipeline: Pipeline | None, socket: Socket, ref: frames.Ref, more: Filter, cursor: str | None, check: bool
 ) -> None:
-    """Answers the socket itself. With a `cursor`, what the new teams have had since then comes first."""
+    """Answers the socket itself. With a `cursor`, what the new teams have had since then comes first.
+
+    With `check`, so does a gap that names the other matching teams that have had a message since then.
+    """
     pipeline, listener = await _find_listener(pipeline, socket)
     (listener.filter | more).within_limits()
 
@@ -21,7 +24,8 @@ async def subscribe(
         new = listener.subscribe(more, lookup.teams, lookup.writable, pipeline.audiences)
         head, writable = pipeline.cursor, [team for team in lookup.teams if team in listener.writable]
         answer = frames.ok(ref, teams=sorted(lookup.teams), writable=sorted(writable), cursor=head)
-        pipeline.replay.begin(listener, head if cursor is None else cursor, head, new, answer)
+        checked = set(lookup.teams).difference(new) if check else ()
+        pipeline.replay.begin(listener, head if cursor is None else cursor, head, new, answer, checked)
 
     await pipeline.look_up(socket, more, apply)
     await pipeline.replay.wait_for(socket)

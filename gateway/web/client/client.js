@@ -103,8 +103,8 @@ export class Client {
     const filter = subscribe && namesOf(subscribe);
     const connection = (this.#connection = new GatewayConnection(url, options, {
       opening: (transport) => {
-        const subscribe = this.#subscriptions?.opening(OPENING_FILTER_BYTES[transport], this.cursor);
-        return { cursor: this.cursor, tab: this.tab, subscribe };
+        const fitting = this.#subscriptions?.opening(OPENING_FILTER_BYTES[transport], this.cursor);
+        return { cursor: this.cursor, tab: this.tab, subscribe: fitting };
       },
       onFrame: (frame, text) => this.#receive(frame, text),
       onDown: (state, error) => this.#setState(state, error),
@@ -144,8 +144,8 @@ export class Client {
    * @returns {Promise<string>} The message's id.
    */
   async send(data, options) {
-    let { teams, id, durable = true, ...unknown } = { ...options };
-    id = toId(id ?? randomId(), "message");
+    const { teams, id: givenId, durable = true, ...unknown } = { ...options };
+    const id = toId(givenId ?? randomId(), "message");
     try {
       refuseUnknown(unknown);
       await this.#sends.add({ op: "send", teams: toIds(teams, "team"), id, durable, data: copyJson(data, "data") });
@@ -168,6 +168,7 @@ export class Client {
   /**
    * Hears these teams too, across reconnects, until each call has had its `unsubscribe`.
    * @param {Filter & {cursor?: string}} filter With `cursor`, what the new teams had since then arrives first.
+   *   A "gap" names those that were heard already and have had a message since then.
    * @returns {Promise<string[]>} The matching teams that the user can read.
    */
   async subscribe(filter) {

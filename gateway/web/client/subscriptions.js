@@ -8,7 +8,8 @@ import { badRequest, ignore, refuseUnknown, toIds } from "./values.js";
 const NAMES_PER_REQUEST = 100;
 
 /** @typedef {(isCovered: (team: string) => boolean, answer: Fields, afterBreak: boolean) => void} TeamsListener */
-/** @typedef {{count: number, confirmed: boolean, request?: Promise<void>}} HeldName */
+/** @typedef {{count: number, confirmed: boolean, request?: Promise<void>, catchUp?: CatchUp}} HeldName */
+/** @typedef {{cursor?: string, isCovered: (team: string) => boolean, seen: Set<string>}} CatchUp */
 
 /** Counts the subscriptions, and keeps the gateway's filter equal to them. A name is "=team" or "^prefix". */
 export class Subscriptions {
@@ -18,7 +19,7 @@ export class Subscriptions {
   #held;
   /** @type {Map<string, Promise<unknown>>} The last unfinished request about each name. */
   #unfinished = new Map();
-  /** @type {Set<{isCovered: (team: string) => boolean, seen: Set<string>}>} */
+  /** @type {Set<CatchUp>} */
   #catchUps = new Set();
 
   /**
@@ -38,12 +39,14 @@ export class Subscriptions {
    */
   async add(names, cursor) {
     const added = names.filter((name) => !this.#held.has(name));
+    // With a cursor, the gateway is also asked about the names that are held, and sends a gap if they have had a message.
+    const asked = cursor === undefined ? added : names.filter((name) => !this.#willBeCaughtUp(name, cursor));
     for (const name of added) this.#held.set(name, { count: 0, confirmed: false });
     const held = this.#select(names);
     for (const subscription of held.values()) subscription.count++;
-    if (added.length > 0) this.#subscribe(added, cursor, false);
+    const asking = asked.length > 0 && this.#subscribe(asked, added, cursor, false);
     try {
-      await Promise.all([...held.values()].map(({ request }) => request));
+      await Promise.all([asking, ...[...held.values()].map(({ request }) => request)]);
     } catch (error) {
       this.remove(this.#stillHeld(held)).catch(ignore);
       throw error;
@@ -79,7 +82,7 @@ export class Subscriptions {
     const rest = this.#confirmedNames().filter((name) => (bytes -= encodeURIComponent(name).length + 8) < 0);
     for (let start = 0; start < rest.length; start += NAMES_PER_REQUEST) {
       const names = rest.slice(start, start + NAMES_PER_REQUEST);
-      this.#subscribe(names, cursor, cursor !== undefined).catch((error) => this.#connection.report(error));
+      this.#subscribe(names, names, cursor, cursor !== undefined).catch((error) => this.#connection.report(error));
     }
     return filterOf(this.#confirmedNames());
   }
@@ -99,26 +102,38 @@ export class Subscriptions {
   }
 
   /**
+   * Whether another call's catch-up from this very cursor has yet to bring its first message.
+   * @param {string} name
+   * @param {string} cursor
+   */
+  #willBeCaughtUp(name, cursor) {
+    const catchUp = this.#held.get(name)?.catchUp;
+    return catchUp?.cursor === cursor && catchUp.seen.size === 0;
+  }
+
+  /**
    * @param {string[]} names
+   * @param {string[]} unheard Those of them that the gateway lacks until it answers.
    * @param {string | undefined} cursor
    * @param {boolean} afterBreak
    */
-  #subscribe(names, cursor, afterBreak) {
+  #subscribe(names, unheard, cursor, afterBreak) {
     const held = this.#select(names);
-    const catchUp = { isCovered: matcher(names), seen: new Set() };
+    const catchUp = { cursor, isCovered: matcher(names), seen: new Set() };
+    const check = (cursor !== undefined && !afterBreak) || undefined;
     const build = () => {
       const wanted = this.#stillHeld(held);
       if (cursor !== undefined) this.#catchUps.add(catchUp);
-      return wanted.length > 0 ? { op: "subscribe", ...filterOf(wanted), cursor } : null;
+      return wanted.length > 0 ? { op: "subscribe", ...filterOf(wanted), cursor, check } : null;
     };
     const confirm = (/** @type {Fields} */ answer) => {
-      for (const subscription of held.values()) subscription.confirmed = true;
+      for (const subscription of held.values()) Object.assign(subscription, { confirmed: true, catchUp: undefined });
       this.#onTeams(matcher(this.#stillHeld(held)), answer, afterBreak);
     };
     const request = this.#inTurn(names, () =>
       this.#connection.request(build, confirm).finally(() => this.#catchUps.delete(catchUp)),
     );
-    for (const subscription of held.values()) Object.assign(subscription, { confirmed: false, request });
+    for (const subscription of this.#select(unheard).values()) Object.assign(subscription, { confirmed: false, request, catchUp });
     return request;
   }
 

@@ -178,6 +178,7 @@ export declare class Client {
     /**
      * Hears these teams too, across reconnects, until each call has had its `unsubscribe`.
      * @param {Filter & {cursor?: string}} filter With `cursor`, what the new teams had since then arrives first.
+     *   A "gap" names those that were heard already and have had a message since then.
      * @returns {Promise<string[]>} The matching teams that the user can read.
      */
     subscribe(filter: Filter & {
