@@ -1,4 +1,4 @@
-"""The commands. Each is imported only when it is run, so one line here registers another."""
+"""The commands. Each is imported only when it is run."""
 
 import sys
 
@@ -8,28 +8,22 @@ from loadtest.measuring.machine import SetupError
 
 app = App(name="loadtest", help="Load tests and benchmarks of Bitmap Gateway.", version_flags=[])
 app.command("loadtest.capacity.compare:compare")
-app.command("loadtest.cost.command:cost")
-app.command("loadtest.features.compression:compression")
-app.command("loadtest.features.approval:approval")
-app.command("loadtest.features.subscriber:subscriber")
-app.command("loadtest.scale.segments:segments")
-app.command("loadtest.scale.tabs:here")
-app.command("loadtest.scale.tabs:missed")
-app.command("loadtest.scale.access:access")
-app.command("loadtest.scale.large:large")
-app.command("loadtest.scale.broadcast:broadcast")
-app.command("loadtest.scale.tenants:tenants")
 app.command("loadtest.capacity.sizing:sizing")
-app.command("loadtest.shapes.command:shapes")
+app.command("loadtest.cost.command:cost")
 app.command("loadtest.interfaces.command:interfaces")
+app.command("loadtest.scale.command:scale")
+app.command("loadtest.shapes.command:shapes")
 app.command("loadtest.chaos.command:chaos")
-app.command("loadtest.scale.resume:resume")
-app.command("loadtest.scale.move:move")
-app.command("loadtest.outbox.speed:follow")
 app.command("loadtest.outbox.faults:follow_faults", name="follow-faults")
 app.command("loadtest.soak.command:soak")
 
+_SCENARIOS = "access large segments follow broadcast resume move tenants subscriber here missed compression"
+RENAMED = {name: f"scale {name}" for name in _SCENARIOS.split()}
+RENAMED |= {"ingest": "cost --tenants 1 --callers 1000", "approval": "interfaces sends"}
+
 if __name__ == "__main__":
+    if (old := "".join(sys.argv[1:2])) in RENAMED:
+        sys.exit(f"`{old}` is now `{RENAMED[old]}`.")
     try:
         app()
     except SetupError as error:

@@ -1,6 +1,5 @@
 """The `compare` command."""
 
-import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +12,8 @@ from loadtest.capacity.plot import plot
 from loadtest.capacity.rounds import Round, Runner
 from loadtest.generator.bench import helper_processes
 from loadtest.generator.model import Model
-from loadtest.generator.redis_server import bench_redis
-from loadtest.generator.servers import SERVERS, Gateway
-from loadtest.generator.store import load
+from loadtest.generator.servers import SERVERS, Gateway, load
+from loadtest.generator.stage import bench_redis
 from loadtest.generator.workloads import WORKLOADS, Workload
 from loadtest.measuring.machine import SetupError, claim_machine
 from loadtest.options import OUT, Several, chosen
@@ -25,6 +23,7 @@ def compare(
     *,
     servers: Annotated[tuple[str, ...], Several] = ("gateway", "bun"),
     workloads: Annotated[tuple[str, ...], Several] = ("standard",),
+    sockets: Annotated[tuple[int, ...], Several] = (),
     rounds: PositiveInt = 3,
     seconds: PositiveFloat = 3,
     budgets: Annotated[tuple[int, ...], Several] = (),
@@ -42,6 +41,8 @@ def compare(
     workloads
         standard, small, overlap, durable, churn, uncached, narrowed, direct, large, everyone, tenants, chat, steep,
         quiet, tiny, or all.
+    sockets
+        Run each workload with each of these numbers of sockets, instead of its own.
     rounds
         How often each server takes its turn.
     seconds
@@ -58,13 +59,19 @@ def compare(
         The directory for results.json and the plots.
     """
     servers = chosen("server", servers, list(SERVERS))
-    plans = {name: WORKLOADS[name] for name in chosen("workload", workloads, list(WORKLOADS))}
+    plans = {
+        f"{name}-{size}" if size else name: WORKLOADS[name].with_sockets(size) if size else WORKLOADS[name]
+        for name in chosen("workload", workloads, list(WORKLOADS))
+        for size in sockets or [0]
+    }
     results: list[Round] = []
     for name, workload in plans.items():
         if budgets:
             workload = replace(workload, budgets_ms=tuple(sorted(budgets, reverse=True)), rate=None)
         plans[name] = workload = replace(workload, rate=rate or workload.rate)
-        for result in _measure(name, workload, servers, rounds, seconds, repeats, seed):
+        # The same workload at another size tells best where to begin the search.
+        earlier = {each.server: each for each in results if each.workload.split("-")[0] == name.split("-")[0]}
+        for result in _measure(name, workload, servers, earlier, rounds, seconds, repeats, seed):
             results.append(result)
             report.save(out / "results.json", results, plans, seconds=seconds, seed=seed)
     if not results:
@@ -76,18 +83,24 @@ def compare(
 
 
 def _measure(
-    name: str, workload: Workload, servers: Sequence[str], rounds: int, seconds: float, repeats: int, seed: int
+    name: str,
+    workload: Workload,
+    servers: Sequence[str],
+    latest: dict[str, Round],
+    rounds: int,
+    seconds: float,
+    repeats: int,
+    seed: int,
 ) -> Iterator[Round]:
     order = [server for server in servers if SERVERS[server].supports(workload)]
     if not order:
         return
     machine = claim_machine(workload.tenants * (workload.sockets + 1), keep_awake=not workload.rate)
-    with machine as cores, bench_redis() as url, helper_processes() as pool:
+    with machine as cores, bench_redis() as redis, helper_processes() as pool:
         model = Model(workload, seed)
         if any(issubclass(SERVERS[server], Gateway) for server in order):
-            asyncio.run(load(url, model.tenants))
-        runner = Runner(name, model, url, cores, pool, seconds, repeats, report.progress)
-        latest: dict[str, Round] = {}
+            load(redis.url, model.tenants)
+        runner = Runner(name, model, redis.url, cores, pool, seconds, repeats, report.progress)
         for _ in range(rounds):
             for server in order:
                 latest[server] = runner.run(server, latest.get(server))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -80,6 +81,19 @@ def _sockets(results: Sequence[Round]) -> Iterator[Row]:
         }
 
 
+def _ranges(throughput: list[Row], sockets: list[Row]) -> Iterator[Row]:
+    """The gateway's figure over each peer's, through all workloads and sizes."""
+    ours, ratios = {row["workload"]: row for row in sockets if row["server"] == "gateway"}, defaultdict(list)
+    for row in throughput:
+        if row["gateway ratio"] is not None:
+            ratios[row["server"], f"deliveries/s within {row['budget ms']} ms"].append(float(row["gateway ratio"]))
+    for row, of in product(sockets, ("connects/s", "KiB per idle socket")):
+        if row["server"] != "gateway" and row["workload"] in ours and row[of]:
+            ratios[row["server"], of].append(float(ours[row["workload"]][of] or 0) / float(row[of] or 0))
+    for (server, of), each in ratios.items():
+        yield {"gateway over": server, "in": of, "lowest": min(each), "median": median(each), "highest": max(each)}
+
+
 def _faults(results: Sequence[Round]) -> Iterator[Row]:
     for (workload, server), rounds in by_contest(results).items():
         steps = [step for result in rounds for step in result.steps]
@@ -92,7 +106,9 @@ def _median(values: Iterable[float]) -> float | None:
 
 
 def summary(results: Sequence[Round]) -> dict[str, list[Row]]:
-    return {"throughput": _throughput(results), "sockets": list(_sockets(results)), "faults": list(_faults(results))}
+    throughput, sockets = _throughput(results), [*_sockets(results)]
+    ranges = [*_ranges(throughput, sockets)]
+    return {"throughput": throughput, "sockets": sockets, "faults": [*_faults(results)], "ranges": ranges}
 
 
 def show(results: Sequence[Round]) -> None:

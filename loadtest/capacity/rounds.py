@@ -57,7 +57,7 @@ class Runner:
                     break
                 while rate := self._next_rate(result, previous):
                     if self._step(bench, rate, result).faults:
-                        break  # what went astray must not turn up in the next step, so start afresh
+                        break  # a fresh server keeps this step's late messages out of the next
         return result
 
     def _step(self, bench: Bench, rate: float, result: Round) -> Step:
@@ -80,7 +80,8 @@ class Runner:
         if previous:
             found = {budget_ms: previous.capacity(budget_ms) for budget_ms in guesses}
             guesses = {budget_ms: step.messages_per_second if step else floor for budget_ms, step in found.items()}
-        return next_rate(result.steps, guesses, PRECISION if previous else FIRST_STRIDE, floor)
+        stride = PRECISION if previous and previous.workload == self.name else FIRST_STRIDE
+        return next_rate(result.steps, guesses, stride, floor)
 
     def _guess(self, name: str, budget_ms: int) -> float:
         server, workload = SERVERS[name], self.model.workload

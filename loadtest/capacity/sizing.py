@@ -3,30 +3,24 @@
 import select
 import socket
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from functools import partial
 from math import inf
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import numpy as np
-import uvloop
 from cyclopts.types import PositiveFloat, PositiveInt
-from redis import Redis
 
-from loadtest.generator import wire
-from loadtest.generator.bench import Bench, helper_processes
-from loadtest.generator.crowd import Crowd
-from loadtest.generator.model import Model, Target
-from loadtest.generator.publisher import Feed, channel, durable_feed, publish, raw_feed
-from loadtest.generator.redis_server import bench_redis
+from loadtest.cost.checkout import HERE, trial_on
+from loadtest.cost.trials import Options
+from loadtest.generator.model import Target
+from loadtest.generator.publisher import Batch, Send, channel, durable_feed, publish, raw_feed
 from loadtest.generator.servers import Gateway
-from loadtest.generator.store import load, redis_cpu_seconds
+from loadtest.generator.stage import Stage, staged
+from loadtest.generator.wire import FIRST_NUMBER
 from loadtest.generator.workloads import WORKLOADS
-from loadtest.measuring.machine import Cores, SetupError, claim_machine
-from loadtest.measuring.meter import Meter, resident_bytes
+from loadtest.measuring.meter import resident_bytes
 from loadtest.measuring.tables import Row, print_table, write_json
 from loadtest.options import OUT, chosen
 
@@ -35,6 +29,9 @@ SUBSCRIBERS = 20
 IDLE_PERIODS = 5  # by default one heartbeat
 LINK_BITS = 10e9  # per second, of one Redis
 LONE_RATE, BATCHED_RATE = 1, 100  # deliveries/s to each socket
+LONE_TENANTS = 300
+
+RedisFeed = Callable[[str, Batch], AbstractContextManager[Send]]
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,8 @@ class Costs:
     lone_delivery: float
     batched_delivery: float
     raw_publish: float
-    durable_publish: float
+    lone_publish: float  # durable, as are batched ones
+    batched_publish: float
     copy: float  # of a message, from Redis to one more subscriber
     copy_bytes: float
 
@@ -94,12 +92,8 @@ def sizing(
     out
         The directory for sizing.json.
     """
-    model = Model(WORKLOADS[chosen("workload", [workload], list(WORKLOADS))[0]])
-    with claim_machine(len(model.clients)) as cores, bench_redis() as url, helper_processes() as helpers:
-        uvloop.run(load(url, model.tenants))
-        costs = Costs(
-            **_worker_costs(model, url, cores, helpers, seconds), **_redis_costs(model, url, helpers, seconds)
-        )
+    with staged(WORKLOADS[chosen("workload", [workload], list(WORKLOADS))[0]]) as stage:
+        costs = Costs(**_redis_costs(stage, seconds), **_worker_costs(stage, seconds))
     goal = Goal(sockets, messages, recipients, workers)
     units = [
         {"cost": name.replace("_", " "), "unit": "bytes", "value": value}
@@ -128,10 +122,11 @@ def footprint(costs: Costs, goal: Goal) -> Row:
 def saturation(costs: Costs, goal: Goal, hearers: int) -> Iterator[Row]:
     """For each resource, tightest first: how many the goal needs, and the rate at which those at hand are full."""
     in_workers = hearers * costs.hearing + goal.recipients * costs.batched_delivery
-    resources = {  # how many are at hand, how many idle sockets take, and how many a message per second
+    resources = {  # how many are at hand, how many the idle sockets take, and how many one message a second takes
         "worker cores": (goal.workers, goal.sockets * costs.idle_socket, in_workers),
         "Redis cores, raw": (1, 0, costs.raw_publish + hearers * costs.copy),
-        "Redis cores, durable": (1, 0, costs.durable_publish + hearers * costs.copy),
+        "Redis cores, durable and lone": (1, 0, costs.lone_publish + hearers * costs.copy),
+        "Redis cores, durable in batches": (1, 0, costs.batched_publish + hearers * costs.copy),
         "Redis links of 10 Gbit/s": (1, 0, hearers * costs.copy_bytes * 8 / LINK_BITS),
     }
     full_at = {name: max(0, have - idle) / each if each > 0 else inf for name, (have, idle, each) in resources.items()}
@@ -147,73 +142,74 @@ def saturation(costs: Costs, goal: Goal, hearers: int) -> Iterator[Row]:
         }
 
 
-def _worker_costs(model: Model, url: str, cores: Cores, helpers: Executor, seconds: float) -> dict[str, float]:
-    server, sockets = Gateway(model, url), len(model.clients)
-    with server.running(cores.server) as process, closing(Crowd(server.port, model.sample)) as crowd:
-        empty, meter = resident_bytes(process), Meter(process, cores)
-        bench = Bench(server, process, crowd, cores, helpers)
-        connected = bench.connected
+def _worker_costs(stage: Stage, seconds: float) -> dict[str, float]:
+    node, model = stage.node(), stage.model
+    empty, bench, sockets = resident_bytes(node.process), stage.bench(node), len(model.clients)
+    before = stage.cpu(node)
+    bench.crowd.pump_for(IDLE_PERIODS * seconds)
+    idle = float((stage.cpu(node) - before)[0]) / (IDLE_PERIODS * seconds)
 
-        meter.restart()
-        crowd.pump_for(IDLE_PERIODS * seconds)
-        idle = meter.read().server_busy
+    def delivery(per_socket: float) -> float:
+        step = bench.step(per_socket * sockets / model.mean_recipients, seconds)
+        step.faults.require_none()
+        return step.usage.server_busy / step.deliveries_per_second
 
-        meter.restart()
-        heard = _publish(model, partial(raw_feed, url), helpers, seconds, crowd.pump)
-        hearing = meter.read().server_cpu_seconds / heard
-
-        def delivery(per_socket: float) -> float:
-            step = bench.step(per_socket * sockets / model.mean_recipients, seconds)
-            if step.faults:
-                raise SetupError(f"The gateway misdelivered: {step.faults}")
-            return step.usage.server_busy / step.deliveries_per_second
-
-        bench.step(len(model.targets), seconds=1)  # fills the cache
-        return {
-            "worker_bytes": empty,
-            "socket_bytes": connected.bytes_per_socket,
-            "connect": connected.usage.server_busy / connected.connects_per_second,
-            "idle_socket": idle / sockets,
-            "hearing": hearing,
-            "lone_delivery": delivery(LONE_RATE),
-            "batched_delivery": delivery(BATCHED_RATE),
-        }
+    hearing = _per_message(stage, raw_feed, seconds, bench.crowd.pump, node)
+    bench.step(len(model.targets), seconds=1)  # fills the cache
+    return {
+        "worker_bytes": empty,
+        "socket_bytes": bench.connected.bytes_per_socket,
+        "connect": bench.connected.usage.server_busy / bench.connected.connects_per_second,
+        "idle_socket": idle / sockets,
+        "hearing": hearing,
+        "lone_delivery": delivery(LONE_RATE),
+        "batched_delivery": delivery(BATCHED_RATE),
+    }
 
 
-def _redis_costs(model: Model, url: str, helpers: Executor, seconds: float) -> dict[str, float]:
-    with Redis.from_url(url) as client, select.epoll() as poll, ExitStack() as stack:
-        subscribers: dict[int, socket.socket] = {}
-        copied = 0
+def _redis_costs(stage: Stage, seconds: float) -> dict[str, float]:
+    subscribers: list[socket.socket] = []
+    copied = 0
 
-        def drain() -> None:
-            nonlocal copied
-            copied += sum(len(subscribers[descriptor].recv(1 << 20)) for descriptor, _ in poll.poll(0.01))
+    def drain(patience: float = 0.01) -> int:
+        nonlocal copied
+        copied += (size := sum(len(link.recv(1 << 20)) for link in select.select(subscribers, [], [], patience)[0]))
+        return size
 
-        def per_message(feed: Feed) -> float:
-            before = redis_cpu_seconds(client)
-            published = _publish(model, feed, helpers, seconds, drain)
-            return (redis_cpu_seconds(client) - before) / published
+    raw, batched = (_per_message(stage, feed, seconds, drain) for feed in (raw_feed, durable_feed))
+    for _ in range(SUBSCRIBERS):
+        subscribers.append(link := socket.create_connection(("127.0.0.1", stage.redis.port)))
+        link.sendall(f"SUBSCRIBE {channel(stage.model.tenants[0].name)}\r\n".encode())
+        link.recv(1024)
+    copy = (_per_message(stage, raw_feed, seconds, drain) - raw) / SUBSCRIBERS
+    while drain(0.1):
+        pass
+    for link in subscribers:
+        link.close()
+    with trial_on(HERE, "publish", stage.cores, Options(seconds, None, LONE_TENANTS, 1)) as step:
+        _, lone = step(), step()
+    return {
+        "raw_publish": raw,
+        "lone_publish": lone.redis / lone.count,
+        "batched_publish": batched,
+        "copy": copy,
+        "copy_bytes": copied / SUBSCRIBERS / round(HEARING_RATE * seconds),
+    }
 
-        raw, durable = per_message(partial(raw_feed, url)), per_message(partial(durable_feed, url))
-        for _ in range(SUBSCRIBERS):
-            link = stack.enter_context(socket.create_connection(("127.0.0.1", urlsplit(url).port)))
-            link.sendall(f"SUBSCRIBE {channel(model.tenants[0].name)}\r\n".encode())
-            link.recv(1024)
-            subscribers[link.fileno()] = link
-            poll.register(link, select.EPOLLIN)
-        copy = (per_message(partial(raw_feed, url)) - raw) / SUBSCRIBERS
-        while poll.poll(0.1):
-            drain()
-    size = copied / SUBSCRIBERS / round(HEARING_RATE * seconds)
-    return {"raw_publish": raw, "durable_publish": durable, "copy": copy, "copy_bytes": size}
 
-
-def _publish(model: Model, feed: Feed, helpers: Executor, seconds: float, meanwhile: Callable[[], None]) -> int:
-    """To a team without readers. Returns how many messages it sent."""
-    nobody, drawn = Target(model.tenants[0].name, "teams", ["empty"], [], {}), round(HEARING_RATE * seconds)
-    size = model.workload.data_bytes
-    job = helpers.submit(publish, feed, [nobody], np.zeros(drawn, np.int64), wire.FIRST_NUMBER, size, HEARING_RATE)
+def _per_message(
+    stage: Stage, feed: RedisFeed, seconds: float, meanwhile: Callable[[], object], *node: Gateway
+) -> float:
+    """The CPU seconds of the node, or without one of Redis, for a message to a team without readers."""
+    model, drawn = stage.model, np.zeros(round(HEARING_RATE * seconds), np.int64)
+    nobody, size, helpers = (
+        Target(model.tenants[0].name, "teams", ["empty"], [], {}),
+        model.workload.data_bytes,
+        stage.helpers,
+    )
+    before = stage.cpu(*node)
+    job = helpers.submit(publish, partial(feed, stage.redis.url), [nobody], drawn, FIRST_NUMBER, size, HEARING_RATE)
     while not job.done():
         meanwhile()
     job.result()
-    return drawn
+    return float((stage.cpu(*node) - before)[0]) / len(drawn)

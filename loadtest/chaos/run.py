@@ -50,7 +50,7 @@ async def run(
     """
     random, verdict = Random(seed), Verdict()
     record = Record(len(deployment.node_urls), deployment.appendonly, deployment.has_replicas, deployment.handovers)
-    names = chosen("fault", only or ["all"], [fault.name for fault in deployment.faults])
+    names = chosen("fault", only, [fault.name for fault in deployment.faults])
     plan = [*_plan([fault for fault in deployment.faults if fault.name in names], faults, random)]
 
     async def calm() -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from loadtest.cost.trials import Options, Sample, Steps
-from loadtest.generator.redis_server import bench_redis
+from loadtest.generator.stage import bench_redis
 from loadtest.measuring.machine import Cores, SetupError
 
 HERE = Path(__file__).resolve().parents[2]
@@ -22,10 +22,10 @@ def trial_on(checkout: Path, name: str, cores: Cores, options: Options) -> Itera
     python = sys.executable if checkout == HERE else checkout / ".venv/bin/python"
     if not (Path(python).exists() and (checkout / "gateway").is_dir()):
         raise SetupError(f"{checkout} is not a checkout with a .venv. Run `scripts/setup loadtest` in it.")
-    with TemporaryDirectory() as folder, bench_redis() as url:
+    with TemporaryDirectory() as folder, bench_redis() as redis:
         (Path(folder) / "gateway").symlink_to(checkout / "gateway")
         (Path(folder) / "loadtest").symlink_to(HERE / "loadtest")
-        command = [python, "-m", "loadtest.cost.trials", json.dumps([name, url, asdict(cores), asdict(options)])]
+        command = [python, "-m", "loadtest.cost.trials", json.dumps([name, redis.url, asdict(cores), asdict(options)])]
         with subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
             def step() -> Sample:

@@ -24,10 +24,9 @@ from loadtest.generator import wire
 from loadtest.generator.bench import Bench, helper_processes
 from loadtest.generator.crowd import Crowd
 from loadtest.generator.model import Client, Model, Tenant
-from loadtest.generator.servers import Gateway, UnthrottledGateway
-from loadtest.generator.store import load
+from loadtest.generator.servers import Gateway, UnthrottledGateway, load
 from loadtest.generator.workloads import WORKLOADS
-from loadtest.measuring.machine import Cores, SetupError
+from loadtest.measuring.machine import Cores
 from loadtest.measuring.meter import cpu_seconds
 
 TEAM_SIZE = 5
@@ -77,7 +76,7 @@ class Trial(ExitStack):
         model, seconds = Model(WORKLOADS[name]), self._options.seconds
         chat = model.workload.chat
         rate = self._options.rate or (1000 if chat else 400)
-        uvloop.run(load(self._url, model.tenants))
+        load(self._url, model.tenants)
         helpers = self.enter_context(helper_processes())
         bench = self.enter_context(Bench.open(Gateway(model, self._url), self._cores, helpers))
         self._node = [bench.process]
@@ -86,8 +85,7 @@ class Trial(ExitStack):
         def step() -> Sample:
             with self._measured() as sample:
                 done = bench.step(rate, seconds)
-            if done.faults:
-                raise SetupError(f"Delivery went wrong in {name}: {done.faults}")
+            done.faults.require_none()
             sample.count, sample.seconds = max(1, round(rate * seconds)) if chat else done.delivered, seconds
             sample.p99_ms, sample.bytes_per_socket = done.p99_ms, bench.connected.bytes_per_socket
             return sample
@@ -155,7 +153,7 @@ class Trial(ExitStack):
     def _load(self) -> None:
         members = {team: [f"{team}u{number}" for number in range(TEAM_SIZE)] for team in self._teams}
         grants = {team: [team] for team in members}
-        uvloop.run(load(self._url, [Tenant(name, members, grants, [], [], {}, True) for name in self._tenants]))
+        load(self._url, [Tenant(name, members, grants, [], [], {}, True) for name in self._tenants])
 
     def _serve(self) -> UnthrottledGateway:
         self._load()
@@ -166,7 +164,7 @@ class Trial(ExitStack):
     def _requests(self, request: Callable[[str], object], effects: dict[bytes, int]) -> Steps:
         server, callers = self._serve(), self._options.callers
         parties = (
-            ([server.handshake(Client(tenant, f"{team}u{user}", [])) for user in range(TEAM_SIZE)], callers - first)
+            ([server.handshake(Client(tenant, f"{team}u{user}")) for user in range(TEAM_SIZE)], callers - first)
             for tenant in self._tenants
             for team, first in zip(self._teams, itertools.count(0, TEAM_SIZE))
         )
@@ -186,10 +184,10 @@ class Trial(ExitStack):
         """Users come, and go, in waves of one for each caller. A further socket keeps each tenant open."""
         server = self._serve()
         residents = self.enter_context(closing(Crowd(server.port, ())))
-        residents.connect(server.handshake(Client(tenant, "resident", [])) for tenant in self._tenants)
+        residents.connect(server.handshake(Client(tenant, "resident")) for tenant in self._tenants)
         places = [*itertools.product(range(self._options.callers), self._tenants)]
         waves = [
-            [server.handshake(Client(name, f"t{n // TEAM_SIZE}u{(n + wave) % TEAM_SIZE}", [])) for n, name in places]
+            [server.handshake(Client(name, f"t{n // TEAM_SIZE}u{(n + wave) % TEAM_SIZE}")) for n, name in places]
             for wave in range(TEAM_SIZE if self._options.callers == 1 else 1)
         ]
 

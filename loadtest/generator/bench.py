@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -11,7 +11,6 @@ from importlib import import_module
 from multiprocessing import get_context
 
 import numpy as np
-import psutil
 from numpy.typing import NDArray
 
 from loadtest.generator.check import Faults, check
@@ -64,7 +63,7 @@ class Step:
 
 def backlog_growth(arrivals: NDArray[np.float64], latencies: NDArray[np.float64], seconds: float) -> float:
     """By what share the offered rate exceeds the served one, judging by the trend of latency."""
-    # Earlier, latency rises as batches find their size. Later, it falls because publishing has stopped.
+    # In the first third latency rises while batches grow, and after the step it falls, so neither part counts.
     steady = (arrivals >= seconds / 3) & (arrivals <= seconds)
     if len(np.unique(arrivals[steady])) < 2:
         return 0
@@ -80,36 +79,39 @@ def helper_processes() -> Executor:
 
 
 class Bench:
-    def __init__(self, server: Server, process: psutil.Process, crowd: Crowd, cores: Cores, helpers: Executor) -> None:
+    def __init__(self, server: Server, crowd: Crowd, cores: Cores, helpers: Executor) -> None:
         self.server, self.model = server, server.model
         self.feed = partial(client_feed, crowd.send) if self.model.workload.chat else server.feed()
         # Only a thread of this process can write to the crowd's sockets.
         self._publisher = ThreadPoolExecutor(1) if self.model.workload.chat else helpers
-        self.process, self._crowd, self._cores, self._helpers = process, crowd, cores, helpers
+        self.process, self.crowd, self._cores, self._helpers = server.process, crowd, cores, helpers
         self._next_number = FIRST_NUMBER
         self._churn = Churn.plan(self.model, server) if self.model.workload.churns else None
         self.connected = self._connect()
 
     @classmethod
     @contextmanager
-    def open(cls, server: Server, cores: Cores, helpers: Executor) -> Iterator["Bench"]:
-        with server.running(cores.server) as process, closing(Crowd(server.port, server.model.sample)) as crowd:
-            yield cls(server, process, crowd, cores, helpers)
+    def open(
+        cls, server: Server, cores: Cores, helpers: Executor, sample: Iterable[int] | None = None
+    ) -> Iterator["Bench"]:
+        sample = server.model.sample if sample is None else sample
+        with server.running(cores.server), closing(Crowd(server.port, sample)) as crowd:
+            yield cls(server, crowd, cores, helpers)
 
     def _connect(self) -> Connected:
         handshakes = [self.server.handshake(client) for client in self.model.clients]
-        first = len(handshakes) // 50  # these pay for what a server sets up once
-        self._crowd.connect(handshakes[:first])
+        first = len(handshakes) // 50  # these are not measured, as they include the server's one-time setup
+        self.crowd.connect(handshakes[:first])
         before, meter = resident_bytes(self.process), Meter(self.process, self._cores)
         with _no_collections():
-            self._crowd.connect(handshakes[first:])
+            self.crowd.connect(handshakes[first:])
         usage, sockets = meter.read(), len(handshakes) - first
         time.sleep(0.2)
         return Connected(sockets / usage.seconds, (resident_bytes(self.process) - before) / sockets, usage)
 
     def step(self, rate: float, seconds: float, linger: float = LINGER_SECONDS) -> Step:
         """Offers `rate` messages a second, waits for the last of them, and checks who received what."""
-        model, crowd, first = self.model, self._crowd, self._next_number
+        model, crowd, first = self.model, self.crowd, self._next_number
         drawn = model.draw(max(1, round(rate * seconds)))
         self._next_number += len(drawn)
         owed, meter = int(model.counts_owed(drawn).sum()), Meter(self.process, self._cores)
@@ -126,11 +128,11 @@ class Bench:
             usage, published = meter.read(), job.result()
             crowd.drain(owed, linger)
             delivered = crowd.received
-            verdict = check(model, drawn, first, *crowd.take())
+            checked = check(model, drawn, first, *crowd.take())
         churned = churn.result() if churn else Outcome()
-        verdict.faults.dropped = crowd.dropped + churned.refused
-        arrivals = verdict.arrivals - published.start
-        latencies = arrivals - verdict.messages / rate
+        checked.faults.dropped = crowd.dropped + churned.refused
+        arrivals = checked.arrivals - published.start
+        latencies = arrivals - checked.messages / rate
         p50, p99 = np.percentile(latencies, [50, 99]) if len(latencies) else (np.nan, np.nan)
         return Step(
             messages_per_second=rate,
@@ -142,7 +144,7 @@ class Bench:
             growth=backlog_growth(arrivals, latencies, seconds),
             publisher_late_p99_ms=published.lateness_p99 * 1000,
             slowest_churn_ms=churned.slowest_seconds * 1000,
-            faults=verdict.faults,
+            faults=checked.faults,
             usage=usage,
         )
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from loadtest.generator.model import Integers, Model
 from loadtest.generator.wire import message_number
+from loadtest.measuring.machine import require
 
 
 @dataclass
@@ -21,9 +22,12 @@ class Faults:
     def __bool__(self) -> bool:
         return any(vars(self).values())
 
+    def require_none(self) -> None:
+        require(not self, f"Delivery went wrong: {self}")
+
 
 @dataclass(frozen=True)
-class Verdict:
+class Checked:
     faults: Faults
     messages: Integers  # of each rightful delivery to the sample, its message's place in the schedule
     arrivals: NDArray[np.float64]  # and when it came
@@ -31,7 +35,7 @@ class Verdict:
 
 def check(
     model: Model, drawn: Integers, first_number: int, counts: Integers, frames: dict[int, list[tuple[float, bytes]]]
-) -> Verdict:
+) -> Checked:
     excess = np.delete(counts - model.counts_owed(drawn), list(frames))
     faults = Faults(lost=int(-excess[excess < 0].sum()), surplus=int(excess[excess > 0].sum()))
     messages, arrivals = [], []
@@ -53,4 +57,4 @@ def check(
             else:
                 faults.wrong += 1
         faults.lost += len(missing)
-    return Verdict(faults, np.array(messages, np.int64), np.array(arrivals))
+    return Checked(faults, np.array(messages, np.int64), np.array(arrivals))

@@ -17,7 +17,7 @@ from loadtest.generator.model import Client, Model
 from loadtest.generator.servers import Server
 from loadtest.generator.wire import Handshake
 
-SILENT_TEAM = "silent"  # gets no messages, so granting it to checked users brings them only `access` frames
+SILENT_TEAM = "silent"  # no message goes to this team, so granting it to checked users brings them only `access` frames
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Churn:
     @classmethod
     def plan(cls, model: Model, server: Server) -> "Churn":
         workload = model.workload
-        offline = [Client(tenant.name, user, []) for tenant in model.tenants for user in tenant.offline]
+        offline = [Client(tenant.name, user) for tenant in model.tenants for user in tenant.offline]
         users = Random(0).sample(offline, max(1, workload.reconnects_per_second))
         groups = {tenant.name: list(tenant.members) for tenant in model.tenants}
         rates = workload.changes_per_second, workload.reconnects_per_second

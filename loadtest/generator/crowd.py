@@ -12,13 +12,13 @@ from time import monotonic
 import numpy as np
 
 from loadtest.generator.model import Integers
-from loadtest.generator.wire import CLOSE, END_OF_HEADERS, MARK, PONG, EventReader, FrameReader, Handshake
-from loadtest.measuring.machine import SetupError
+from loadtest.generator.wire import CLOSE, END_OF_HEADERS, MARK, EventReader, FrameReader, Handshake, pong
+from loadtest.measuring.machine import SetupError, require
 
 CONNECTING_AT_ONCE = 256
 HANDSHAKE_SECONDS = 30
 TICK_SECONDS = 0.002
-SWEEP_SECONDS = 0.25  # reading a counted socket only this often makes each read worth its system call
+SWEEP_SECONDS = 0.25  # a socket outside the sample is read only this often, which saves system calls
 PONG_SECONDS = 20
 PATIENCE_SECONDS = 5.0  # what has not come after this much silence is lost
 LINGER_SECONDS = 0.05  # to hear what comes after all that was owed
@@ -108,7 +108,7 @@ class Crowd:
         (self._timed if timed else self._counted).register(link, select.EPOLLIN)
 
     def pump(self, hurry: bool = False) -> None:
-        """Reads the sample at once, and the others a slice per tick, or without pause in a hurry."""
+        """Reads the sample at once, and a slice of the other sockets in each tick. In a `hurry` it never waits."""
         for descriptor, _ in self._timed.poll(0 if hurry else TICK_SECONDS, len(self._sample) + 1):
             receiver = self._by_descriptor[descriptor]
             size = self._read(receiver)
@@ -145,6 +145,13 @@ class Crowd:
             if self.received > before:
                 heard_at = monotonic()
 
+    def expect(self, each: int | Integers) -> float:
+        """Returns the time by which each socket had exactly so many messages."""
+        self.drain(int(np.broadcast_to(each, len(self)).sum()), linger=0)
+        heard, counts = monotonic(), self.take()[0]
+        require((counts == each).all(), f"{(counts != each).sum():,} sockets got too few messages, or too many.")
+        return heard
+
     def _read(self, receiver: Receiver) -> int:
         try:
             size = receiver.link.recv_into(self._room)
@@ -162,11 +169,11 @@ class Crowd:
         return size
 
     def _keep_alive(self, now: float) -> None:
-        """Stands in for the answers to the server's pings, which a counted socket never sees."""
+        """Sends unasked pongs, since the server's pings are not parsed and it would take the sockets for dead."""
         for _ in range(4):
             if now >= self._next_pong and self._receivers:
                 if isinstance(self._receivers[number := self._pongs % len(self._receivers)].frames, FrameReader):
-                    self.send(number, PONG)
+                    self.send(number, pong())
                 self._pongs += 1
                 self._next_pong += PONG_SECONDS / len(self._receivers)
 

@@ -1,7 +1,7 @@
 """Seeded tenants, and who must receive what. It shares no code with the gateway, so it can judge it."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
@@ -72,13 +72,13 @@ def generate_tenant(workload: Workload, number: int, random: Random) -> Tenant:
 class Client:
     tenant: str
     user: str
-    topics: list[str]  # what it subscribes to on a server without access control
+    topics: list[str] = field(default_factory=list)  # what it subscribes to on a server without access control
 
 
 @dataclass(frozen=True)
 class Target:
     tenant: str
-    field: str  # "teams" or "users"
+    kind: str  # "teams" or "users"
     names: list[str]
     sockets: list[int]
     narrowing: dict[str, list[str]]
@@ -107,7 +107,7 @@ class Model:
 
     def _add(self, tenant: Tenant, random: Random) -> None:
         socket_of = {user: socket for socket, user in enumerate(tenant.online, len(self.clients))}
-        self.clients += [Client(tenant.name, user, []) for user in tenant.online]
+        self.clients += [Client(tenant.name, user) for user in tenant.online]
         width = self.workload.teams_per_message
         if width:
             topics = {team: {socket_of[u] for u in tenant.readers(team) if u in socket_of} for team in tenant.grants}

@@ -6,7 +6,7 @@ import socket
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -20,9 +20,10 @@ import orjson
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from loadtest.generator.model import Client, Model
+from gateway import SyncBackend
+from loadtest.generator.model import Client, Model, Tenant
 from loadtest.generator.publisher import Feed, channel, durable_feed, http_feed, raw_feed
-from loadtest.generator.wire import END_OF_HEADERS, Handshake, text_frame, upgrade
+from loadtest.generator.wire import END_OF_HEADERS, Handshake, request, text_frame, upgrade
 from loadtest.generator.workloads import Workload
 from loadtest.measuring.machine import SetupError, pinned, program
 
@@ -32,8 +33,16 @@ START_SECONDS = 60
 WEBHOOK_SECRET = f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
 
 
+def load(redis_url: str, tenants: Iterable[Tenant]) -> None:
+    with SyncBackend(redis_url) as backend:
+        for tenant in tenants:
+            backend.tenant(tenant.name).apply(tenant.changes())
+            for flag, users in tenant.flags.items():
+                backend.tenant(tenant.name).set_flag(flag, users)
+
+
 def _free_port() -> int:
-    """As the gateway's own, which `--against` cannot import from an older checkout. TIME_WAIT holds the port."""
+    """Older checkouts have no such function to import. The probe's TIME_WAIT keeps other programs off the port."""
     with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
         probe.accept()[0].close()
         return int(probe.getsockname()[1])
@@ -44,6 +53,7 @@ class Server(ABC):
     guessed_deliveries: ClassVar[dict[int, float]]  # per second, by budget
     guessed_messages: ClassVar[float]  # per second, to one recipient each
     unites_teams: ClassVar[bool] = True
+    process: psutil.Popen
 
     def __init__(self, model: Model, redis_url: str) -> None:
         self.model = model
@@ -76,6 +86,7 @@ class Server(ABC):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise SetupError(f"{type(self).__name__} did not start.")
                 time.sleep(0.05)
+            self.process = process
             yield process
 
     def _ready(self) -> bool:
@@ -87,11 +98,12 @@ class Server(ABC):
 class Gateway(Server):
     guessed_deliveries: ClassVar = {1000: 3.6e6, 100: 3e5, 25: 1e5}
     guessed_messages = 1.7e5
+    secret = secrets.token_hex(32)
+    upgrade_headers: ClassVar = ""
 
-    def __init__(self, model: Model, redis_url: str, approve_url: str | None = None) -> None:
+    def __init__(self, model: Model, redis_url: str, *options: object) -> None:
         super().__init__(model, redis_url)
-        self.approve_url = approve_url
-        self.secret = secrets.token_hex(32)
+        self.options = [*map(str, options)]
         self.api_port = _free_port()
 
     @classmethod
@@ -101,24 +113,21 @@ class Gateway(Server):
     def command(self, scratch: Path) -> list[str]:
         binds = ["--bind", f"127.0.0.1:{self.port}", "--api-bind", f"127.0.0.1:{self.api_port}"]
         cache = [] if self.model.workload.cache else ["--cache-size", "0"]
-        return [sys.executable, "-m", "gateway", "serve", "--redis", self.redis_url, *binds, *cache]
+        return [sys.executable, "-m", "gateway", "serve", "--redis", self.redis_url, *binds, *cache, *self.options]
 
     def variables(self) -> dict[str, str]:
         variables = {"GATEWAY_JWT_SECRET": self.secret, "GATEWAY_LOG_LEVEL": "error"}
-        if self.approve_url:
-            variables |= {"GATEWAY_APPROVE_URL": self.approve_url, "GATEWAY_WEBHOOK_SECRET": WEBHOOK_SECRET}
-        return variables
+        return variables | ({"GATEWAY_WEBHOOK_SECRET": WEBHOOK_SECRET} if "--approve-url" in self.options else {})
 
     def token(self, client: Client) -> str:
         now = int(time.time())
         return jwt.encode({"sub": client.user, "tenant": client.tenant, "iat": now, "exp": now + 86400}, self.secret)
 
-    def handshake(self, client: Client, cursor: str | None = None) -> Handshake:
-        token = self.token(client)
-        auth = text_frame(orjson.dumps({"op": "auth", "token": token} | ({"cursor": cursor} if cursor else {})))
-        steps = [(upgrade("/ws"), END_OF_HEADERS), (auth, b'"welcome"')]
+    def handshake(self, client: Client, cursor: str | None = None, **fields: object) -> Handshake:
+        auth = request(op="auth", token=self.token(client), **fields, **({"cursor": cursor} if cursor else {}))
+        steps = [(upgrade("/ws", self.upgrade_headers), END_OF_HEADERS), (auth, b'"welcome"')]
         if self.model.workload.chat and client.topics:
-            steps.append((text_frame(orjson.dumps({"op": "watch", "team": client.topics[-1]})), b'"online"'))
+            steps.append((request(op="watch", team=client.topics[-1]), b'"online"'))
         return steps
 
     def metric(self, name: str, **labels: str) -> float:
@@ -136,9 +145,13 @@ class GatewayOverSse(Gateway):
     def supports(cls, workload: Workload) -> bool:
         return not workload.chat
 
-    def handshake(self, client: Client, cursor: str | None = None) -> Handshake:
+    def handshake(self, client: Client, cursor: str | None = None, **fields: object) -> Handshake:
         headers = f"Authorization: Bearer {self.token(client)}\r\n" + (f"Last-Event-ID: {cursor}\r\n" if cursor else "")
         return [(f"GET /sse HTTP/1.1\r\nHost: 127.0.0.1\r\n{headers}\r\n".encode(), b'"welcome"')]
+
+
+class GatewayWithDeflate(Gateway):
+    upgrade_headers = "Sec-WebSocket-Extensions: permessage-deflate; client_max_window_bits\r\n"
 
 
 class UnthrottledGateway(Gateway):

@@ -12,7 +12,6 @@ MARK = b"#" * 24
 FIRST_NUMBER = 10**9  # keeps every message's number at ten digits
 END_OF_HEADERS = b"\r\n\r\n"
 CLOSE = b"\x88\x82\0\0\0\0\x03\xe8"
-PONG = b"\x8a\x80\0\0\0\0"
 
 # What a client sends, each with the bytes that it then waits for.
 Handshake = list[tuple[bytes, bytes]]
@@ -25,7 +24,7 @@ def filler(data_bytes: int) -> str:
 
 def message(target: Target, number: int, data_bytes: int) -> bytes:
     data = {"n": number, "text": filler(data_bytes)}
-    encoded = orjson.dumps({target.field: target.names, **target.narrowing, "data": data})
+    encoded = orjson.dumps({target.kind: target.names, **target.narrowing, "data": data})
     return bytes(memoryview(encoded))  # orjson's own result keeps kilobytes of spare room
 
 
@@ -41,10 +40,10 @@ def message_number(payload: bytes, data_bytes: int) -> int | None:
         return 0
 
 
-def upgrade(path: str) -> bytes:
+def upgrade(path: str, headers: str = "") -> bytes:
     return (
         f"GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
-        "Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: bG9hZHRlc3Rsb2FkdGVzdA==\r\n\r\n"
+        f"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: bG9hZHRlc3Rsb2FkdGVzdA==\r\n{headers}\r\n"
     ).encode()
 
 
@@ -52,6 +51,14 @@ def text_frame(payload: bytes) -> bytes:
     """A client's frame of under 64 KiB. Its mask is zero, which leaves the payload as it is."""
     length = bytes([0x80 | len(payload)]) if len(payload) < 126 else b"\xfe" + len(payload).to_bytes(2)
     return b"\x81" + length + bytes(4) + payload
+
+
+def request(**fields: object) -> bytes:
+    return text_frame(orjson.dumps(fields))
+
+
+def pong(payload: bytes = b"") -> bytes:
+    return b"\x8a" + text_frame(payload)[1:]
 
 
 class FrameReader:

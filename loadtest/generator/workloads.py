@@ -38,6 +38,12 @@ class Workload:
         weights = [rank**-self.tenant_skew for rank in range(1, self.tenants + 1)]
         return self.scaled_to(ceil(self.sockets * weights[number] * self.tenants / sum(weights)))
 
+    def with_sockets(self, total: int) -> "Workload":
+        return self.scaled_to(ceil(total / self.tenants))
+
+    def at(self, share: float) -> "Workload":
+        return self.scaled_to(ceil(share * self.sockets))
+
     def scaled_to(self, sockets: int) -> "Workload":
         """A larger tenant has more teams, not larger ones."""
         users, groups, teams = (ceil(n * sockets / self.sockets) for n in (self.users, self.groups, self.teams))

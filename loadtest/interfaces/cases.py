@@ -1,12 +1,11 @@
 """The operations of each interface."""
 
-import asyncio
 import itertools
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from functools import partial
 
-from gateway import Rows, SyncBackend
-from loadtest.interfaces.scene import DATA, Case, Scene
+from gateway import Rows
+from loadtest.interfaces.scene import DATA, Action, Case, Scene
 
 _fresh = itertools.count()
 
@@ -15,40 +14,27 @@ async def sdk(scene: Scene) -> AsyncIterator[Case]:
     tenant, users, team, group = scene.tenant, scene.users, scene.team, scene.group
     size, weights = len(users), {"a": 1, "b": 1}
 
-    def each_undoes_other(
-        first: str,
-        do: Callable[[], Awaitable[object]],
-        second: str,
-        undo: Callable[[], Awaitable[object]],
-        items: int = 1,
-    ) -> list[Case]:
+    def each_undoes_other(first: str, do: Action, second: str, undo: Action, items: int = 1) -> list[Case]:
         return [Case(first, do, undo, items), Case(second, undo, do, items)]
-
-    def fill_small_tenant() -> Awaitable[object]:
-        return small.import_access(rows)
 
     def with_ids() -> list[dict[str, object]]:
         return [{**message, "id": next(_fresh)} for message in scene.messages(10 * size)]
 
     small = scene.backend.tenant("small")
     rows = Rows([(user, "g") for user in range(10 * size)], [("g", "t")])
+    fill_small_tenant = partial(small.import_access, rows)
     newcomers = [f"new{number}" for number in range(size)]
     changes = [{"op": "set_groups", "user": user, "groups": [group]} for user in newcomers]
     flag, assign = partial(tenant.set_flag, "f", users), partial(tenant.assign_buckets, "e", users, weights)
+    join, leave, add, remove = (
+        partial(change, "extra", users) for change in (tenant.join, tenant.leave, tenant.add, tenant.remove)
+    )
     place = partial(tenant.set_place, "probe", 13.4, 52.5)
     for case in [
         *each_undoes_other("join", partial(tenant.join, "g1", ["new"]), "leave", partial(tenant.leave, "g1", ["new"])),
-        *each_undoes_other(
-            "join, many",
-            partial(tenant.join, "extra", users),
-            "leave, many",
-            partial(tenant.leave, "extra", users),
-            size,
-        ),
+        *each_undoes_other("join, many", join, "leave, many", leave, size),
         *each_undoes_other("grant", partial(tenant.grant, "g1", ["t"]), "revoke", partial(tenant.revoke, "g1", ["t"])),
-        *each_undoes_other(
-            "add", partial(tenant.add, "dm", users), "remove", partial(tenant.remove, "dm", users), size
-        ),
+        *each_undoes_other("add", add, "remove", remove, size),
         Case("set_groups", partial(tenant.set_groups, "new", ["g1", "g2"]), partial(tenant.set_groups, "new", ["g3"])),
         Case("set_teams", partial(tenant.set_teams, "g0", ["t", "u"]), partial(tenant.set_teams, "g0", ["v"])),
         Case("apply", partial(tenant.apply, changes), partial(tenant.leave, group, newcomers), size),
@@ -102,38 +88,6 @@ async def sdk(scene: Scene) -> AsyncIterator[Case]:
         Case("stats", tenant.stats),
     ]:
         yield case
-
-
-async def events(scene: Scene) -> AsyncIterator[Case]:
-    size = len(scene.users)
-    message = {"users": ["away"], "notify_offline": True, "data": DATA}
-    tenants = [scene.backend.tenant(f"heard{number}") for number in range(size)]
-
-    async def write_in_each() -> None:
-        await asyncio.gather(*(tenant.publish_many([message]) for tenant in tenants))
-
-    async with scene.backend.events("timed", tenants=[tenant.name for tenant in tenants]) as consumer:
-
-        async def consume() -> None:
-            for _ in range(size):
-                await consumer.ack(await anext(consumer))
-
-        write_in_one = partial(tenants[0].publish_many, [message] * size)
-        yield Case("write missed events", write_in_one, items=size, prepare=partial(tenants[0].erase))
-        await tenants[0].erase()
-        yield Case("receive and ack, one tenant", consume, write_in_one, size)
-        yield Case("receive and ack, one per tenant", consume, write_in_each, size)
-
-
-async def blocking(scene: Scene) -> AsyncIterator[Case]:
-    async def call(method: Callable[..., object], *args: object, **options: object) -> None:
-        method(*args, **options)
-
-    with SyncBackend(scene.redis.url) as backend:
-        tenant, batch = backend.tenant(scene.tenant.name), scene.messages(10 * len(scene.users))
-        yield Case("join", partial(call, tenant.join, "g1", ["new"]), partial(call, tenant.leave, "g1", ["new"]))
-        yield Case("publish", partial(call, tenant.publish, DATA, teams=["quiet"]))
-        yield Case("publish_many", partial(call, tenant.publish_many, batch), items=len(batch))
 
 
 async def http(scene: Scene) -> AsyncIterator[Case]:

@@ -2,81 +2,76 @@
 
 import gc
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import uvloop
 from cyclopts.types import PositiveFloat
 
+from loadtest.generator.stage import Stage, staged
+from loadtest.generator.workloads import WORKLOADS
 from loadtest.interfaces import cases
-from loadtest.interfaces.features import features
-from loadtest.interfaces.scene import measure, staged
+from loadtest.interfaces.features import FEATURES
+from loadtest.interfaces.scene import Call, Scene
 from loadtest.interfaces.stalls import stalls
-from loadtest.measuring.machine import SetupError, claim_machine
+from loadtest.measuring.machine import require
 from loadtest.measuring.tables import Row, print_table, write_json
 from loadtest.options import OUT, Several, chosen
 
 _FEWEST_USERS = 2000
-INTERFACES = {
-    "features": features,
-    "sdk": cases.sdk,
-    "events": cases.events,
-    "sync": cases.blocking,
-    "http": cases.http,
-    "cli": cases.commands,
-    "client": cases.client,
-}
+PARTS = FEATURES | {"sdk": cases.sdk, "http": cases.http, "cli": cases.commands, "client": cases.client}
 
 
 def interfaces(
-    *,
+    *parts: str,
     users: Annotated[tuple[int, ...], Several] = (100_000, 1_000_000),
-    parts: Annotated[tuple[str, ...], Several] = ("all",),
     seconds: PositiveFloat = 0.2,
     out: Path = OUT,
 ) -> None:
-    """Times each feature, SDK method, HTTP call, command and client request, and delivery beside large HTTP calls.
+    """Times each feature and operation through each interface, at two sizes, and delivery beside large HTTP calls.
 
     Parameters
     ----------
+    parts
+        features, or one such as sends; every operation of sdk, http, cli or client; stalls. By default all.
     users
         The sizes of the tenant. A list of users in a request holds a thousandth of that, and a batch a hundredth.
-    parts
-        features, sdk, events, sync, http, cli, client, stalls, or all.
     seconds
         How long each operation is repeated.
     out
         The directory for interfaces.json.
     """
-    parts = chosen("part", parts, [*INTERFACES, "stalls"])
-    if min(users) < _FEWEST_USERS:
-        raise SetupError(f"A tenant needs at least {_FEWEST_USERS} users, not {min(users)}.")
-    tables = defaultdict[str, list[Row]](list)
+    named = [name for part in parts for name in (FEATURES if part == "features" else [part])]
+    parts, tables = chosen("part", named, [*PARTS, "stalls"]), defaultdict[str, list[Row]](list)
+    require(min(users) >= _FEWEST_USERS, f"A tenant needs at least {_FEWEST_USERS} users, not {min(users)}.")
 
-    async def measure_all(size: int, core: int) -> None:
-        async with staged(size, core) as scene:
+    async def measure_all(stage: Stage, size: int) -> None:
+        async with Scene(stage) as scene:
+            await scene.open()
             gc.collect()
-            gc.freeze()  # or walks over the scene's clients would count as the callers' time
+            gc.freeze()  # or the collector's walks over the model and the clients would count as the caller's time
             for part in parts:
-                if part == "stalls":
-                    rows = [row async for row in stalls(scene, seconds)]
-                else:
-                    rows = [await measure(scene, case, seconds) async for case in INTERFACES[part](scene)]
+                rows = [row async for row in stalls(scene, seconds)] if part == "stalls" else await measure(scene, part)
                 print_table(f"{part}, {size:,} users", rows)
                 tables[part] += ({"users": size, **row} for row in rows)
-
-    with claim_machine(2 * max(users) // 1000) as cores:
-        for size in users:
-            uvloop.run(measure_all(size, cores.server))
             gc.unfreeze()
-    if "features" in tables:
-        print_table(
-            f"Median ms, with {' / '.join(f'{size:,}' for size in users)} users", _by_interface(tables["features"])
-        )
-    if growth := _growth(
-        [row | {"through": row.get("through", part)} for part in parts if part != "stalls" for row in tables[part]]
-    ):
-        print_table("Whose CPU time per item grew most with the size", growth[:10])
+
+    async def measure(scene: Scene, part: str) -> list[Row]:
+        return [
+            await scene.measure(case._replace(through=case.through or part), seconds)
+            async for each in PARTS[part](scene)
+            for case in (await scene.cases(each) if isinstance(each, Call) else [each])
+        ]
+
+    for size in users:
+        workload = replace(WORKLOADS["standard"], users=size, sockets=1000, team_sockets=10)
+        with staged(workload, sockets=2 * size // 1000) as stage:
+            uvloop.run(measure_all(stage, size))
+    if of_features := [row for part in parts if part in FEATURES for row in tables[part]]:
+        print_table(f"Median ms, with {' / '.join(f'{size:,}' for size in users)} users", _by_interface(of_features))
+    growth = _growth([row for part in parts if part in PARTS for row in tables[part]])
+    print_table("Whose CPU time per item grew most with the size", growth[:10])
     write_json(out / "interfaces.json", options={"seconds": seconds}, growth=growth, **tables)
 
 

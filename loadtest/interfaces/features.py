@@ -1,30 +1,30 @@
-"""Each feature through each interface that has it. The clock stops when the effect has reached its receiver."""
+"""Each feature through each interface that has it. The clock stops when the effect has reached its receiver.
+
+To add a feature, write a function under `@feature`. It yields a `Call` for what a backend does, and for what a
+client does a `Case` for each of `TABS`.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, closing
+from collections.abc import AsyncIterator, Callable
 from functools import partial
+from itertools import product
 from subprocess import PIPE
 from typing import Any
 
-import orjson
 from aiohttp import web
 
-from gateway import SyncBackend
 from loadtest.generator import wire
 from loadtest.generator.connections import Filter
-from loadtest.generator.crowd import Crowd
 from loadtest.generator.hooks import posting_events, serve_hook
 from loadtest.generator.model import Client
 from loadtest.generator.servers import UnthrottledGateway
 from loadtest.harness.gateway_process import COMMAND
-from loadtest.harness.postgres_server import PostgresServer
-from loadtest.interfaces import backends, tabs
-from loadtest.interfaces.backends import Calls
-from loadtest.interfaces.scene import DATA, Case, Scene
-from loadtest.interfaces.tabs import TAB, TABS, Login
+from loadtest.interfaces import tabs
+from loadtest.interfaces.scene import DATA, Action, Call, Case, Scene, in_turn
+from loadtest.interfaces.tabs import TAB, TABS
 
-Action = Callable[[], Awaitable[object]]
+Cases = AsyncIterator[Call | Case]
+FEATURES: dict[str, Callable[[Scene], Cases]] = {}
 
 _MOST_SUBSCRIBED = 1000
 _MOST_HERE = 500
@@ -34,97 +34,92 @@ _USERS_PER_ITEM = 100
 """In the tenant that follows PostgreSQL."""
 
 
-def in_turn(*actions: Action) -> Action:
-    async def run() -> None:
-        for action in actions:
-            await action()
-
-    return run
+def feature(cases: Callable[[Scene], Cases]) -> Callable[[Scene], Cases]:
+    return FEATURES.setdefault(cases.__name__, cases)
 
 
-async def features(scene: Scene) -> AsyncIterator[Case]:
-    async with AsyncExitStack() as stack:
-        postgres = stack.enter_context(PostgresServer())
-        blocking = stack.enter_context(SyncBackend(scene.redis.url))
-        ways = {
-            "sdk": backends.sdk(scene),
-            "sync": backends.blocking(scene, blocking),
-            "http": backends.http(scene),
-            "cli": backends.commands(scene),
-            "sql": backends.sql(scene, await stack.enter_async_context(backends.followed(scene, postgres))),
-        }
-        for cases in (
-            _backend_calls(scene, ways),
-            _here(scene, ways),
-            _subscriptions(scene),
-            _sends(scene),
-            _events(scene, blocking),
-            _following(scene, postgres),
-        ):
-            async for case in cases:
-                yield case
+def publishing(name: str, message: dict[str, Any], options: list[str], until: Action, items: int) -> Call:
+    """`options` are the command line's words for the message's fields."""
+    message = message | {"data": DATA}
+    ways = ("POST /messages", message), ("publish", [f'"{DATA}"', *options]), ("publish", message)
+    return Call(name, lambda tenant: tenant.publish(**message), *ways, until=until, items=items)
 
 
-async def _backend_calls(scene: Scene, ways: dict[str, Calls]) -> AsyncIterator[Case]:
-    size = len(scene.users)
-    guests = ["probe", *(f"guest{number}" for number in range(1, size))]
-    away = [f"away{number}" for number in range(size)]
-    async with (
-        tabs.socket(Login(scene.server.port, scene.token("probe"))) as probe,
-        scene.backend.events("features", kinds=["missed"], tenants=[scene.tenant.name]) as consumer,
-    ):
+@feature
+async def members(scene: Scene) -> Cases:
+    guests = ["probe", *(f"guest{number}" for number in range(1, len(scene.users)))]
 
-        async def hear_of_missed() -> None:
-            named = 0
-            while named < size:
-                await consumer.ack(event := await anext(consumer))
-                named += len(event.users) if event.kind == "missed" and event.data == "features" else 0
+    def call(op: str, opposite: str) -> Call:
+        changes = [{"op": op, "team": "shared", "users": guests}]
+        return Call(
+            f"{op} direct members",
+            lambda tenant: getattr(tenant, op)("shared", guests),
+            http=("POST /acl", {"changes": changes}),
+            cli=(f"acl {op}", ["shared", *guests]),
+            sql=("apply", changes),
+            until=told,
+            prepare=in_turn(partial(getattr(scene.tenant, opposite), "shared", guests), told),
+            items=len(guests),
+        )
 
-        def change(calls: Calls, op: str) -> Action:
-            return in_turn(partial(calls.change, op, "shared", guests), partial(probe.expect, "access"))
-
-        add, remove = change(ways["sdk"], "add"), change(ways["sdk"], "remove")
-        for way, calls in ways.items():
-            await add()
-            yield Case("add direct members", change(calls, "add"), remove, size, way)
-            await remove()
-            yield Case("remove direct members", change(calls, "remove"), add, size, way)
-            to_tab = partial(calls.publish, {"teams": [scene.team], "tab": TAB, "data": DATA})
-            yield Case(
-                "message to one tab of a team", in_turn(to_tab, partial(probe.expect, "message")), None, size, way
-            )
-            notify = partial(calls.publish, {"users": away, "notify_offline": True, "data": "features"})
-            yield Case("message, until its missed event", in_turn(notify, hear_of_missed), None, size, way)
+    await scene.tenant.add("shared", guests)
+    async with tabs.socket(scene.login()) as probe:
+        told = partial(probe.expect, "access")
+        yield (adding := call("add", "remove"))
+        await in_turn(adding.prepare)()
+        yield call("remove", "add")
 
 
-async def _here(scene: Scene, ways: dict[str, Calls]) -> AsyncIterator[Case]:
+@feature
+async def targeting(scene: Scene) -> Cases:
+    async with tabs.socket(scene.login()) as probe:
+        message, options = {"teams": [scene.team], "tab": TAB}, ["--team", scene.team, "--tab", TAB]
+        yield publishing("message to one tab", message, options, partial(probe.expect, "message"), len(scene.users))
+
+
+@feature
+async def missed(scene: Scene) -> Cases:
+    async def hear_of_all() -> None:
+        named = 0
+        while named < len(away):
+            await consumer.ack(event := await anext(consumer))
+            named += len(event.users) if event.kind == "missed" and event.users[0] in away else 0
+
+    away = [f"away{number}" for number in range(len(scene.users))]
+    message, options = {"users": away, "notify_offline": True}, ["--notify-offline", *map("--user={}".format, away)]
+    async with scene.backend.events("features", kinds=["missed"], tenants=[scene.tenant.name]) as consumer:
+        yield publishing("message, until its missed event", message, options, hear_of_all, len(away))
+
+
+@feature
+async def here(scene: Scene) -> Cases:
     users = scene.users[::2][: _MOST_HERE - 1]
     size = len(users)
     await scene.tenant.add("room", ["probe", *users])
-    enter = wire.text_frame(orjson.dumps({"op": "enter", "ref": 1, "team": "room", "state": 1, "list": False}))
-    logins = (scene.server.handshake(Client(scene.tenant.name, user, [])) for user in users)
-    with closing(Crowd(scene.server.port, [])) as crowd:
-        crowd.connect([*login, (enter, b'"ok"')] for login in logins)
-        crowd.pump_for(0.3)
-        for way, calls in ways.items():
-            if calls.here:
-                yield Case("list who is here", partial(calls.here, "room"), None, size, way)
-        for way, open_tab in TABS.items():
-            async with open_tab(Login(scene.server.port, scene.token("probe"))) as tab:
-                arrive = partial(tab.call, "enter", team="room", state={"line": 1})
-                await arrive()
-                leave = in_turn(partial(tab.call, "exit", team="room"), partial(asyncio.sleep, _ENTER_INTERVAL))
-                yield Case("enter", arrive, leave, size, way)
+    enter = wire.request(op="enter", ref=1, team="room", state=1, list=False), b'"ok"'
+    crowd = scene.stage.crowd(scene.node)
+    crowd.connect([*scene.node.handshake(Client(scene.tenant.name, user)), enter] for user in users)
+    crowd.pump_for(0.3)
+    listing = ("GET /teams/room/here", None), ("here", ["room"])
+    yield Call("list who is here", lambda tenant: tenant.here("room"), *listing, items=size)
+    for way, open_tab in TABS.items():
+        async with open_tab(scene.login()) as tab:
+            arrive = partial(tab.call, "enter", team="room", state={"line": 1})
+            await arrive()
+            leave = in_turn(partial(tab.call, "exit", team="room"), partial(asyncio.sleep, _ENTER_INTERVAL))
+            yield Case("enter", arrive, leave, size, way)
+    crowd.close()
     await scene.tenant.remove("room", ["probe", *users])
 
 
-async def _subscriptions(scene: Scene) -> AsyncIterator[Case]:
+@feature
+async def subscriptions(scene: Scene) -> Cases:
     """The user can read ten times the teams that they subscribe to."""
     size, tenant = min(len(scene.users), _MOST_SUBSCRIBED), scene.tenant
     readable = [f"doc:{number}" for number in range(10 * size)]
     await tenant.apply({"op": "add", "team": team, "users": ["reader"]} for team in readable)
     teams, cursors = readable[:size], list[str]()
-    login = Login(scene.server.port, scene.token("reader"), Filter(frozenset(teams)))
+    login = scene.login("reader", Filter(frozenset(teams)))
 
     async def write_backlog() -> None:
         cursors[:] = [await tenant.cursor()]
@@ -164,28 +159,24 @@ async def _subscriptions(scene: Scene) -> AsyncIterator[Case]:
     yield Case("resume, a message in each", listen, write_backlog, size, "cli")
 
 
-async def _sends(scene: Scene) -> AsyncIterator[Case]:
+@feature
+async def sends(scene: Scene) -> Cases:
     """The large ones travel compressed, except in an event stream."""
     size = min(len(scene.users), 1000)
     large = " ".join(f"line {number * 7919 % 10_007} of a shared document, edited" for number in range(size))
     async with serve_hook(lambda _: web.json_response({})) as hook:
-        approving = UnthrottledGateway(scene.server.model, scene.redis.url, hook.url)
-        approving.secret = scene.server.secret
-        with approving.running(scene.core) as node:
-            for name, server, data, items in (
-                ("send", scene.server, DATA, 1),
-                ("send, approved", approving, DATA, 1),
-                ("send, 40 bytes an item", scene.server, large, size),
-                ("send, 40 bytes an item, approved", approving, large, size),
-            ):
-                for way, open_tab in TABS.items():
-                    async with open_tab(Login(server.port, scene.token("probe"))) as tab:
-                        send = partial(tab.call, "send", data=data, teams=["probed"])
-                        run = in_turn(send, partial(tab.expect, "user_message"))
-                        yield Case(name, run, None, items, way, node if server is approving else None)
+        approving = scene.stage.node("--approve-url", hook.url, kind=UnthrottledGateway)
+        for name, data, items in ("send", DATA, 1), ("send, 40 bytes an item", large, size):
+            for (suffix, node), way in product((("", scene.node), (", approved", approving)), TABS):
+                async with TABS[way](scene.login()._replace(port=node.port)) as tab:
+                    send = partial(tab.call, "send", data=data, teams=["probed"])
+                    run = in_turn(send, partial(tab.expect, "user_message"))
+                    yield Case(name + suffix, run, None, items, way, node.process)
+        approving.process.terminate()
 
 
-async def _events(scene: Scene, blocking: SyncBackend) -> AsyncIterator[Case]:
+@feature
+async def events(scene: Scene) -> Cases:
     """The clock includes the writing, because `gateway webhooks` does not wait to be asked."""
     size, posted = len(scene.users), asyncio.Queue[object]()
 
@@ -211,16 +202,19 @@ async def _events(scene: Scene, blocking: SyncBackend) -> AsyncIterator[Case]:
     name = "write and receive events"
     async with scene.backend.events("features", tenants=["heard by sdk"]) as consumer:
         yield Case(name, in_turn(write_for("sdk"), consume), None, size, "sdk")
-    with blocking.events("features", tenants=["heard by sync"]) as blocking_consumer:
+    with scene.stage.backend.events("features", tenants=["heard by sync"]) as blocking_consumer:
         yield Case(name, in_turn(write_for("sync"), consume_blocking), None, size, "sync")
     async with serve_hook(receive) as hook:
-        with posting_events(scene.redis.url, hook, scene.core, "--tenants", "heard by webhooks") as process:
+        with posting_events(
+            scene.stage.redis.url, hook, scene.stage.cores.server, "--tenants", "heard by webhooks"
+        ) as process:
             await (run := in_turn(write_for("webhooks"), await_posts))()
             yield Case(name, run, None, size, "webhooks", process)
 
 
-async def _following(scene: Scene, postgres: PostgresServer) -> AsyncIterator[Case]:
-    """A refresh finds the tenant as it should be. The message behind it shows when it is done."""
+@feature
+async def following(scene: Scene) -> Cases:
+    """Each refresh finds nothing to change. A message in the same transaction shows when it is done."""
     size = len(scene.users)
     users = _USERS_PER_ITEM * size
     schema = f"""
@@ -232,8 +226,8 @@ async def _following(scene: Scene, postgres: PostgresServer) -> AsyncIterator[Ca
     queries = "--members", "TABLE members", "--grants", "TABLE grants", "--sync-seconds", "100000"
     publish = f"""SELECT gateway.publish('followed', '{{"users":[1],"data":"{DATA}"}}')"""
     async with (
-        backends.followed(scene, postgres, schema, *queries) as database,
-        tabs.socket(Login(scene.server.port, scene.token("1", "followed"))) as tab,
+        scene.followed(schema, *queries) as database,
+        tabs.socket(scene.login("1", tenant="followed")) as tab,
     ):
 
         def commit(statements: str, messages: int = 1) -> Action:

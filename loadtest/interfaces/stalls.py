@@ -1,18 +1,17 @@
 """Delivery by a node while its API works on the largest requests that it takes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from time import perf_counter
 
 import httpx
 
-from loadtest.interfaces.scene import Scene
-from loadtest.measuring.costs import percentiles, slow_commands
-from loadtest.measuring.tables import Row
+from loadtest.interfaces.scene import Action, Scene
+from loadtest.measuring.tables import Row, percentiles
 
 _PROBE_INTERVAL = 0.005
 _BYTES_PER_LISTED_USER = 160_000
-"""So that requests come close to their limits, of bytes, messages or values, with a tenant of the usual size."""
+"""With the standard tenant, this brings each request close to its limit of bytes, messages or values."""
 
 
 async def stalls(scene: Scene, seconds: float) -> AsyncIterator[Row]:
@@ -35,7 +34,7 @@ async def stalls(scene: Scene, seconds: float) -> AsyncIterator[Row]:
     async with scene.client("probe") as probe:
         frames = aiter(probe)
         for name, call in loads.items():
-            scene.redis.client.slowlog_reset()
+            scene.stage.longest_command_ms()
             load, waits = asyncio.create_task(_repeat(call, seconds)), list[float]()
             while not load.done():
                 started = perf_counter()
@@ -43,14 +42,11 @@ async def stalls(scene: Scene, seconds: float) -> AsyncIterator[Row]:
                 await anext(frames)
                 waits.append(perf_counter() - started)
                 await asyncio.sleep(_PROBE_INTERVAL)
-            longest = {
-                "longest ms": 1000 * max(waits),
-                "longest command ms": max(slow_commands(scene.redis), default=None),
-            }
+            longest = {"longest ms": 1000 * max(waits), "longest command ms": scene.stage.longest_command_ms()}
             yield {"beside": name, "s per call": load.result(), **percentiles(waits), **longest}
 
 
-async def _repeat(call: Callable[[], Awaitable[object]], seconds: float) -> float:
+async def _repeat(call: Action, seconds: float) -> float:
     started, calls = perf_counter(), 0
     while not calls or perf_counter() - started < seconds:
         try:

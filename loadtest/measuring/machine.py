@@ -12,13 +12,18 @@ from dataclasses import dataclass
 
 import psutil
 
-# A virtual core that falls idle is lent out and comes back late. This keeps it, and gives way to any real work.
+# The hypervisor lends out an idle core and returns it late. This loop keeps the core busy at the lowest priority.
 _SPIN = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: os.sched_yield()"
 SPIN = ["chrt", "--idle", "0", sys.executable, "-c", _SPIN]
 
 
 class SetupError(Exception):
-    """The measurement cannot be made. The message says why."""
+    """The measurement cannot be made, or its outcome is wrong. The message says why."""
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise SetupError(complaint)
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,10 @@ class Cores:
     server: int
     generator: int  # Redis, the publisher and the receivers
     spinner: psutil.Process | None = None  # takes the generator's spare time
+
+    @property
+    def both(self) -> str:
+        return f"{self.generator},{self.server}"
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from subprocess import Popen
 from time import clock_gettime, monotonic
 
 import psutil
@@ -24,7 +25,7 @@ class Usage:
 
 
 class Meter:
-    """Finds the processes beforehand, because that is slow enough to show as latency."""
+    """It lists the processes once, when it is made, because listing them during a step would show as latency."""
 
     def __init__(self, server: psutil.Process, cores: Cores) -> None:
         self._cores = cores
@@ -58,7 +59,7 @@ def _family(process: psutil.Process) -> list[psutil.Process]:
     return [process, *process.children(recursive=True)]
 
 
-def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
+def cpu_seconds(processes: Iterable[psutil.Process | Popen[bytes]]) -> float:
     total = 0.0
     for process in processes:
         with suppress(OSError):  # a command that ran beside the step may have ended

@@ -1,11 +1,10 @@
-"""The `follow` command."""
+"""The `follow` scenario of the `scale` command."""
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import median, quantiles
 from time import monotonic
 from typing import Any
@@ -13,7 +12,6 @@ from typing import Any
 import psutil
 import psycopg
 import uvloop
-from cyclopts.types import PositiveFloat, PositiveInt
 from websockets.asyncio.client import ClientConnection
 
 from gateway import Backend
@@ -22,8 +20,7 @@ from loadtest.harness.gateway_process import ROOT, Gateway
 from loadtest.harness.local_redis import RedisServer
 from loadtest.harness.postgres_server import PostgresServer
 from loadtest.measuring.machine import SetupError
-from loadtest.measuring.tables import Row, print_table, write_json
-from loadtest.options import OUT
+from loadtest.measuring.tables import Row, Table
 from loadtest.outbox.scene import PATIENCE, log_in, set_up, until
 
 _PER_TRANSACTION = 100
@@ -44,32 +41,10 @@ _PUBLISH = """SELECT count(gateway.publish(%s, '{"teams":["eng"],"data":"' || re
     FROM generate_series(1, %s)"""
 
 
-def follow(
-    *,
-    rate: PositiveInt = 10_000,
-    seconds: PositiveFloat = 30,
-    samples: PositiveInt = 500,
-    users: PositiveInt = 1_000_000,
-    tenants: PositiveInt = 1_000,
-    out: Path = OUT,
-) -> None:
-    """Measures `gateway follow` on the schema of docs/how-to/postgres.md, with a PostgreSQL that syncs its commits.
-
-    Parameters
-    ----------
-    rate
-        Messages a second, in transactions of 100.
-    seconds
-        How long that rate is kept up.
-    samples
-        How many single messages and refreshes are timed.
-    users
-        Of the tenant in which one is refreshed. The tenant that is flushed has a tenth as many.
-    tenants
-        How many small tenants are flushed. One in fifty has a socket.
-    out
-        The directory for follow.json.
-    """
+def follow(share: float) -> Iterator[Table]:
+    """Measures `gateway follow` on the schema of docs/how-to/postgres.md, with a PostgreSQL that syncs its commits."""
+    rate, seconds, samples = 10_000, max(0.1, 30 * share), max(2, round(500 * share))
+    users, tenants = max(100, round(1_000_000 * share)), max(2, round(1_000 * share))
 
     async def measure() -> dict[str, list[Row]]:
         async with _scene(postgres, redis, node, 1, _SMALL_TENANT_USERS) as scene:
@@ -85,10 +60,9 @@ def follow(
 
     with PostgresServer(fsync=True) as postgres, RedisServer() as redis, Gateway(redis.url) as node:
         found = uvloop.run(measure())
-    print_table("From just before COMMIT to the frame on a socket", found["latency"])
-    print_table("Through the outbox", found["throughput"])
-    print_table("After a flush of Redis", found["recovery"])
-    write_json(out / "follow.json", **found)
+    yield "from just before COMMIT to the frame on a socket", found["latency"]
+    yield "through the outbox", found["throughput"]
+    yield "after a flush of Redis", found["recovery"]
 
 
 @asynccontextmanager

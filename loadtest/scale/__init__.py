@@ -1,1 +1,1 @@
-"""What happens when one dimension is large: users, teams, segments, tenants or sockets."""
+"""Scenarios of one large thing each. A scenario takes the share of its full size, and yields tables."""

@@ -16,6 +16,8 @@ from loadtest.measuring.meter import cpu_seconds
 
 TENANT = "quiet"
 PAUSE_SECONDS = 0.01
+DELIVERY_MS = 100
+"""No other tenant may hold one of its messages up for this long."""
 
 
 @contextmanager

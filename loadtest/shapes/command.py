@@ -5,22 +5,19 @@ from itertools import combinations
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
+import numpy as np
 from cyclopts.types import NonNegativeInt, PositiveFloat
 
-from loadtest.generator.model import Model
 from loadtest.generator.servers import UnthrottledGateway
-from loadtest.generator.store import redis_cpu_seconds
-from loadtest.generator.workloads import WORKLOADS
-from loadtest.measuring.costs import slow_commands, watched_redis
-from loadtest.measuring.machine import Cores, claim_machine
-from loadtest.measuring.meter import cpu_seconds, resident_bytes
+from loadtest.generator.stage import staged
+from loadtest.measuring.meter import resident_bytes
 from loadtest.measuring.tables import Row, print_table, write_json
 from loadtest.options import OUT, Several, chosen
-from loadtest.shapes.bystander import bystander
+from loadtest.shapes.bystander import DELIVERY_MS, bystander
+from loadtest.shapes.neighbours import NEIGHBOURS
 from loadtest.shapes.operations import Operations
 from loadtest.shapes.shape import LIMITS, Shape
 
-DELIVERY_MS = 100
 COMMAND_MS = 50
 SLACK = 2
 """How much faster than the job a cost may seem to grow: caches miss more often at the larger size."""
@@ -44,50 +41,57 @@ Costs = dict[str, Cost]
 
 
 def shapes(
-    *,
-    dimensions: Annotated[tuple[str, ...], Several] = ("all",),
+    *names: str,
     together: Annotated[tuple[int, ...], Several] = (1, 2),
     share: PositiveFloat = 1,
     repeats: NonNegativeInt = 2,
     out: Path = OUT,
 ) -> int:
-    """Takes each dimension of a tenant to its limit. Fails if that holds up another tenant, or is worse than linear.
+    """Takes a tenant to each limit. Fails if that holds up another tenant, or costs more than it should.
 
     Parameters
     ----------
-    dimensions
-        teams_per_user, groups_per_user, groups_per_team, teams_per_message, segments_per_message, segments, watches,
-        tiny_teams, sockets, or all.
+    names
+        Dimensions of a tenant, such as teams_per_user, and things that tenants share, such as events. By default all.
     together
         How many dimensions are large at once.
     share
-        Of the limits. Each shape is also measured at a tenth of that.
+        Of the limits. Each dimension is also measured at a tenth of that.
     repeats
         How often to repeat a shape that has an excess. The best figures count, because noise only adds.
     out
         The directory for shapes.json, which has every operation.
     """
-    names = chosen("dimension", dimensions, [*LIMITS])
-    rows, details, excesses = list[Row](), {}, list[str]()
-    with claim_machine(LIMITS["sockets"]) as cores:
-        for large in (some for count in together for some in combinations(names, count)):
-            tenth, full, found = _measure_pair(large, share, repeats, cores)
-            details[name := " and ".join(large)] = {"tenth": _as_rows(tenth), "full": _as_rows(full)}
-            rows.append({"shape": name, **_summary(full), "excesses": len(found)})
-            excesses += [f"{name}: {excess}" for excess in found]
-            print(name, *found or ["no excess"], sep="\n  ", flush=True)
+    names = chosen("shape", names, [*LIMITS, *NEIGHBOURS])
+    dimensions = [name for name in names if name in LIMITS]
+    rows, shared, details, excesses = list[Row](), list[Row](), {}, list[str]()
+    for large in (some for count in together for some in combinations(dimensions, count)):
+        tenth, full, found = _measure_pair(large, share, repeats)
+        details[name := " and ".join(large)] = {"tenth": _as_rows(tenth), "full": _as_rows(full)}
+        rows.append({"shape": name, **_summary(full), "excesses": len(found)})
+        excesses += [f"{name}: {excess}" for excess in found]
+        print(name, *found or ["no excess"], sep="\n  ", flush=True)
+    for name in filter(NEIGHBOURS.__contains__, names):
+        for _ in range(1 + repeats):
+            findings = NEIGHBOURS[name](share)
+            if not (found := [f"{name}: {what} is {value:,.0f}" for what, value, limit in findings if value > limit]):
+                break
+        shared += [{"shared": name, **finding._asdict()} for finding in findings]
+        excesses += found
     print_table("At the limits", rows)
-    write_json(out / "shapes.json", shapes=rows, excesses=excesses, operations=details)
+    print_table("What tenants share", shared)
+    print(*excesses or ["No excess."], sep="\n")
+    write_json(out / "shapes.json", shapes=rows, shared=shared, excesses=excesses, operations=details)
     return int(bool(excesses))
 
 
-def _measure_pair(large: Sequence[str], share: float, repeats: int, cores: Cores) -> tuple[Costs, Costs, list[str]]:
+def _measure_pair(large: Sequence[str], share: float, repeats: int) -> tuple[Costs, Costs, list[str]]:
     small, big = Shape.at(large, share / 10), Shape.at(large, share)
     growth = max(10, big.size / small.size)
-    tenth, full = measure(small, cores), measure(big, cores)
+    tenth, full = measure(small), measure(big)
     for _ in range(repeats):
         if any(find_excesses(tenth, full, growth)):
-            full = {name: Cost(*map(min, cost, full[name])) for name, cost in measure(big, cores).items()}
+            full = {name: Cost(*map(min, cost, full[name])) for name, cost in measure(big).items()}
     return tenth, full, [*find_excesses(tenth, full, growth)]
 
 
@@ -104,34 +108,25 @@ def find_excesses(tenth: Costs, full: Costs, growth: float) -> Iterator[str]:
                 yield f"{name} grew from {small:,.0f} to {large:,.0f} {what} for {growth:,.0f} times the job"
 
 
-def measure(shape: Shape, cores: Cores) -> Costs:
+def measure(shape: Shape) -> Costs:
     costs = {}
-    with watched_redis() as redis:
-        server = UnthrottledGateway(Model(WORKLOADS["tiny"]), redis.url)
-        with (
-            server.running(cores.server) as node,
-            bystander(server, [node.pid, redis.process.pid]) as longest,
-            Operations(shape, server) as operations,
-        ):
+    with staged(sockets=shape.sockets) as stage:
+        node = stage.node(kind=UnthrottledGateway)
+        longest = stage.stack.enter_context(bystander(node, [node.process.pid, stage.redis.process.pid]))
 
-            def times() -> tuple[float, float]:
-                return 1000 * cpu_seconds([node]), 1000 * redis_cpu_seconds(redis.client)
+        def sizes() -> np.ndarray:
+            return np.array([resident_bytes(node.process), stage.redis.client.info("memory")["used_memory"]])
 
-            def sizes() -> tuple[float, float]:
-                return resident_bytes(node) / 2**20, redis.client.info("memory")["used_memory"] / 2**20
-
-            empty = sizes()
-            for operation in operations.in_order:
-                before = times()
-                operation()
-                added = map(float.__sub__, (*times(), *sizes()), (*before, *empty))
-                node_ms, redis_ms, node_mib, redis_mib = added
-                delivery_ms, cpu_ms = (1000 * seconds for seconds in longest())
-                # A command that seems longer than all of Redis's CPU time was interrupted by another program.
-                command_ms = min(max(slow_commands(redis), default=0), redis_ms)
-                costs[operation.__name__] = Cost(
-                    delivery_ms, cpu_ms, command_ms, node_ms, redis_ms, node_mib, redis_mib
-                )
+        empty = sizes()
+        for operation in Operations(shape, stage, node).in_order:
+            before = stage.cpu(node)
+            operation()
+            node_ms, redis_ms = (1000 * (stage.cpu(node) - before)).tolist()
+            delivery_ms, cpu_ms = (1000 * seconds for seconds in longest())
+            # A command that seems longer than all of Redis's CPU time was interrupted by another program.
+            command_ms = min(stage.longest_command_ms(), redis_ms)
+            added = ((sizes() - empty) / 2**20).tolist()
+            costs[operation.__name__] = Cost(delivery_ms, cpu_ms, command_ms, node_ms, redis_ms, *added)
     return costs
 
 

@@ -2,16 +2,15 @@
 
 import json
 from collections.abc import Callable
-from contextlib import ExitStack, closing
 from itertools import count
 from typing import Any
 
 from websockets.sync.client import connect
 
-from gateway import SyncBackend, create_token
-from loadtest.generator.crowd import Crowd
+from gateway import create_token
 from loadtest.generator.model import Client
 from loadtest.generator.servers import Gateway
+from loadtest.generator.stage import Stage
 from loadtest.generator.wire import MARK
 from loadtest.measuring.machine import SetupError
 from loadtest.shapes.shape import WIDE_USER, Shape
@@ -23,30 +22,21 @@ WATCHED_USERS = 10
 """By each watch but the first, which names all that it may."""
 
 
-class Operations(ExitStack):
+class Operations:
     """Each operation returns when the node has done its part, and checks what the clients got."""
 
-    def __init__(self, shape: Shape, server: Gateway) -> None:
-        super().__init__()
+    def __init__(self, shape: Shape, stage: Stage, server: Gateway) -> None:
+        self._stack = stage.stack
         self._shape = shape
         self._server = server
-        self._tenant = self.enter_context(SyncBackend(server.redis_url)).tenant(TENANT)
-        self._crowd = self.enter_context(closing(Crowd(server.port, ())))
+        self._tenant = stage.backend.tenant(TENANT)
+        self._crowd = stage.crowd(server)
         self._refs = count()
 
     @property
     def in_order(self) -> list[Callable[[], None]]:
-        return [
-            *(self.load, self.connect, self.publish, self.send, self.narrow, self.resume, self.watch, self.look_up),
-            *(
-                self.leave_and_join,
-                self.revoke_and_grant,
-                self.set_groups,
-                self.disconnect,
-                self.erase_user,
-                self.erase,
-            ),
-        ]
+        steps = "load connect publish send narrow resume watch look_up leave_and_join revoke_and_grant set_groups"
+        return [getattr(self, name) for name in (*steps.split(), "disconnect", "erase_user", "erase")]
 
     def load(self) -> None:
         self._tenant.apply(self._shape.changes())
@@ -54,7 +44,7 @@ class Operations(ExitStack):
             self._tenant.set_flag(flag, [WIDE_USER, *self._shape.listeners])
 
     def connect(self) -> None:
-        self._crowd.connect(self._server.handshake(Client(TENANT, user, [])) for user in self._shape.listeners)
+        self._crowd.connect(self._server.handshake(Client(TENANT, user)) for user in self._shape.listeners)
         self._open()
 
     def publish(self) -> None:
@@ -66,8 +56,7 @@ class Operations(ExitStack):
 
     def send(self) -> None:
         self._ask({"op": "send", "teams": self._shape.message_teams, "data": MARK.decode()})
-        self._crowd.drain(len(self._crowd), linger=0)
-        self._crowd.take()
+        self._crowd.expect(1)
 
     def narrow(self) -> None:
         """Each message has a segment of its own."""
@@ -126,7 +115,7 @@ class Operations(ExitStack):
 
     def _open(self, cursor: str | None = None) -> None:
         url = f"ws://127.0.0.1:{self._server.port}/ws"
-        self._wide = self.enter_context(connect(url, proxy=None, max_size=None, max_queue=None))
+        self._wide = self._stack.enter_context(connect(url, proxy=None, max_size=None, max_queue=None))
         token = create_token(self._server.secret, TENANT, WIDE_USER)
         self._wide.send(json.dumps({"op": "auth", "token": token, "cursor": cursor}))
         if len(teams := self._await("welcome")["teams"]) != len(self._shape.teams):
@@ -145,9 +134,7 @@ class Operations(ExitStack):
                 return frame
 
     def _expect(self, messages: int) -> None:
-        self._crowd.drain(owed := messages * len(self._crowd), linger=0)
-        if (received := self._crowd.take()[0].sum()) != owed:
-            raise SetupError(f"The sockets got {received:,} messages instead of {owed:,}.")
+        self._crowd.expect(messages)
         self._await("message", messages)
 
     def _settle(self) -> None:

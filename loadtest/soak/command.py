@@ -2,25 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import psutil
-import redis
 import uvloop
 from anyio.from_thread import start_blocking_portal
 from cyclopts.types import PositiveFloat, PositiveInt
 
-from loadtest.generator.bench import Bench, helper_processes
-from loadtest.generator.model import Model
-from loadtest.generator.redis_server import bench_redis
+from loadtest.generator.bench import helper_processes
 from loadtest.generator.servers import Gateway
-from loadtest.generator.store import load
+from loadtest.generator.stage import staged
 from loadtest.generator.workloads import WORKLOADS
 from loadtest.harness.local_redis.server import wait_until
-from loadtest.measuring.machine import claim_machine
 from loadtest.measuring.meter import resident_bytes
 from loadtest.measuring.tables import Row, print_table, write_json
 from loadtest.options import OUT
@@ -62,24 +57,22 @@ def soak(
     out
         The directory for soak.json, which has every sample.
     """
-    model = Model(replace(WORKLOADS[workload], durable=True, changes_per_second=20, reconnects_per_second=visits), seed)
+    shape = replace(WORKLOADS[workload], durable=True, changes_per_second=20, reconnects_per_second=visits)
     steps = max(FEWEST_STEPS, round(minutes * 60 / STEP_SECONDS))
     seconds = minutes * 60 / steps
     samples: list[dict[str, float]] = []
     tally = Tally()
-    with claim_machine(len(model.clients)) as cores, bench_redis() as url, ExitStack() as stack:
-        uvloop.run(load(url, model.tenants))
-        store = stack.enter_context(redis.Redis.from_url(url))
+    with staged(shape, seed) as stage:
+        stack, cores, url, store = stage.stack, stage.cores, stage.redis.url, stage.redis.client
         portal = stack.enter_context(start_blocking_portal(backend_options={"use_uvloop": True}))
         application = stack.enter_context(portal.wrap_async_context_manager(run_application(url, cores, tally, seed)))
-        server = Gateway(model, url, application.approvals.url)
+        server = stage.node("--approve-url", application.approvals.url)
         visitors = Visitors(url, server.port, server.secret, visits)
         uvloop.run(visitors.prepare())
-        helpers, others = (stack.enter_context(helper_processes()) for _ in range(2))
-        bench = stack.enter_context(Bench.open(server, cores, helpers))
+        others, bench = stack.enter_context(helper_processes()), stage.bench(server)
         uvloop.run(visitors.visit_each_tenant())
         residents = application.residents.connected(server.port, server.secret)
-        staying = len(model.clients) + stack.enter_context(portal.wrap_async_context_manager(residents))
+        staying = shape.sockets + stack.enter_context(portal.wrap_async_context_manager(residents))
         for number in range(steps):
             visiting = others.submit(visitors.run, seconds, seed * steps + number)
             residing = portal.start_task_soon(application.residents.run, seconds, ROUNDS_PER_SECOND)
@@ -123,7 +116,7 @@ def _await_departures(server: Gateway, staying: int) -> None:
 
 
 def _sample(server: Gateway, node: psutil.Process, store: Any, application: Application) -> dict[str, float]:
-    """The pools of connections to the backend, which are bounded, swell and shrink. So they are not counted."""
+    """Pooled connections to the backend are not counted as descriptors: they are bounded, and come and go."""
     keys, figures = store.info("keyspace")["db0"], dict[str, float]()
     for name, process, pooled in (
         ("node", node, application.approvals.connections),

@@ -56,7 +56,7 @@ class _Resident:
     tab: str
     filter: Filter
     is_stream: bool
-    """Then it confirms nothing."""
+    """An event stream never confirms a delivery."""
     connection: Connection
     teams: set[str]
     """As its `welcome` and `access` frames have it."""

@@ -1,4 +1,4 @@
-"""Short visits to small tenants, which so come and go on the node, that end in every way that a socket can end."""
+"""Short visits that end in every way that a socket can end. They make small tenants open and close on the node."""
 
 import asyncio
 from contextlib import suppress

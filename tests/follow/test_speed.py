@@ -10,7 +10,7 @@ from tests.support.waiting import require_program
 
 async def test_the_measurement_runs(tmp_path):
     require_program(PG_CTL)
-    options = "--seconds", 0.1, "--samples", 2, "--users", 100, "--tenants", 2, "--out", tmp_path
-    async with running(sys.executable, "-m", "loadtest", "follow", *options) as program:
+    options = "follow", "--share", 0.0001, "--out", tmp_path
+    async with running(sys.executable, "-m", "loadtest", "scale", *options) as program:
         assert await program.process.wait() == 0
-    assert len(json.loads((tmp_path / "follow.json").read_text())["recovery"]) == 2
+    assert len(json.loads((tmp_path / "scale.json").read_text())["follow: after a flush of Redis"]) == 2

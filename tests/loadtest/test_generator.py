@@ -1,6 +1,5 @@
 import asyncio
 import json
-import os
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -11,15 +10,12 @@ from websockets.frames import Frame, Opcode
 
 from gateway import Backend
 from loadtest.generator import wire
-from loadtest.generator.bench import Bench, helper_processes
+from loadtest.generator.bench import helper_processes
 from loadtest.generator.check import Faults
 from loadtest.generator.model import Model
 from loadtest.generator.publisher import raw_feed
-from loadtest.generator.redis_server import bench_redis
-from loadtest.generator.servers import Gateway
-from loadtest.generator.store import load
+from loadtest.generator.stage import staged
 from loadtest.generator.workloads import WORKLOADS
-from loadtest.measuring.machine import Cores
 from tests.loadtest.commands import linux_only
 
 pytestmark = linux_only
@@ -35,11 +31,10 @@ def helpers():
 
 @contextmanager
 def gateway_bench(workload, helpers):
-    model, core = Model(workload), max(os.sched_getaffinity(0))
-    with bench_redis() as url:
-        asyncio.run(load(url, model.tenants))
-        with Bench.open(Gateway(model, url), Cores(core, core), helpers) as bench:
-            yield bench
+    with staged(workload) as stage:
+        stage.helpers = helpers
+        stage.use_both_cores()
+        yield stage.bench(stage.node())
 
 
 @pytest.mark.parametrize(
@@ -55,10 +50,13 @@ def gateway_bench(workload, helpers):
 )
 def test_counts_are_exact(change, helpers):
     with gateway_bench(replace(TINY, **change), helpers) as bench:
+        drawn, draw = [], bench.model.draw
+        bench.model.draw = lambda count: drawn.append(draw(count)) or drawn[0]
         step = bench.step(rate=40, seconds=0.5)
+    reached = [socket for target in drawn[0] for socket in bench.model.targets[target].sockets]
     assert step.faults == Faults()
-    assert step.delivered == round(step.deliveries_per_second * 0.5)
-    assert 0 < step.timed < step.delivered
+    assert step.delivered == len(reached) == round(step.deliveries_per_second * 0.5)
+    assert step.timed == sum(socket in bench.model.sample for socket in reached)
 
 
 @contextmanager

@@ -1,9 +1,9 @@
 """The `shapes` run: its operations work on a tenant that has every dimension, and an excess is named."""
 
-import os
+import pytest
 
-from loadtest.measuring.machine import Cores
 from loadtest.shapes.command import Cost, find_excesses, measure
+from loadtest.shapes.neighbours import NEIGHBOURS
 from loadtest.shapes.shape import LIMITS, Shape
 from tests.loadtest.commands import linux_only
 
@@ -11,10 +11,18 @@ pytestmark = linux_only
 
 
 def test_every_operation_runs_on_a_small_tenant_with_all_dimensions():
-    core = max(os.sched_getaffinity(0))
-    costs = measure(Shape.at([*LIMITS], 0.005), Cores(core, core))
+    """Each fails unless every socket gets exactly its messages."""
+    costs = measure(Shape.at([*LIMITS], 0.005))
     assert len(costs) == 14
-    assert all(cost.delivery_ms > 0 for cost in costs.values())
+    assert all(cost.command_ms <= cost.redis_ms for cost in costs.values())
+
+
+@pytest.mark.parametrize("name", ["ids", "figures", "recovery"])
+def test_a_small_neighbour_takes_no_more_than_its_share(name):
+    """Times are left out, as they hold only on a quiet machine."""
+    *counted, timed = sorted(NEIGHBOURS[name](0.002), key=lambda finding: "ms" in finding.what.split())
+    assert [finding.value <= finding.limit for finding in counted] == [True] * (name != "recovery")
+    assert "ms" in timed.what.split()
 
 
 def test_a_stall_a_long_command_and_quadratic_growth_are_excesses():

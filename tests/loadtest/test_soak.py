@@ -15,7 +15,8 @@ def test_a_short_soak_passes(tmp_path):
     assert results["faults"] == {}
     kinds = {f"{kind} events" for kind in ("online", "offline", "send", "missed")}
     assert results["checked"].keys() == {"deliveries", "visits", "transactions", "approvals", *kinds}
-    assert all(value > 0 for sample in results["samples"] for value in sample.values())
+    assert results["checked"]["transactions"] == results["checked"]["approvals"] >= len(results["samples"]) == 8
+    assert results["checked"]["online events"] > results["checked"]["offline events"] >= 50  # one for each small tenant
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,0 @@
-"""What an optional feature gains or costs."""

@@ -1,0 +1,117 @@
+"""One tenant or user overuses something that is shared. Each entry takes the share of its full size."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from math import ceil
+from time import monotonic, sleep
+from typing import NamedTuple
+
+from loadtest.generator.model import Client
+from loadtest.generator.servers import UnthrottledGateway
+from loadtest.generator.stage import Stage, staged
+from loadtest.generator.wire import MARK, request
+from loadtest.measuring.machine import require
+from loadtest.shapes.bystander import DELIVERY_MS, bystander
+
+NOISY = "noisy"
+GROWTH_KIB = 64
+"""How much a bounded store may still grow once it is full."""
+RECOVERY_MS = 2000
+
+
+class Finding(NamedTuple):
+    what: str
+    value: float
+    limit: float
+    """The highest value that passes."""
+
+
+Request = dict[str, object]
+Say = Callable[[list[Request]], None]
+
+
+@contextmanager
+def _noisy_user(findings: list[Finding]) -> Iterator[tuple[Stage, Say]]:
+    """Gives a function that makes the user's sends. A quiet tenant times its deliveries meanwhile."""
+    with staged() as stage:
+        node = stage.node("--max-live-sends", 1_000_000, kind=UnthrottledGateway)
+        stage.backend.tenant(NOISY).add("team", ["user"], write=True)
+        (crowd := stage.crowd(node)).connect([node.handshake(Client(NOISY, "user"))])
+
+        def say(sends: list[Request]) -> None:
+            for some in (sends[start : start + 50] for start in range(0, len(sends), 50)):
+                crowd.send(0, b"".join(request(op="send", teams=["team"], data=MARK.decode(), **each) for each in some))
+                crowd.expect(len(some))
+
+        with bystander(node, []) as longest:
+            yield stage, say
+            findings.append(Finding("a quiet tenant's slowest delivery, ms", 1000 * longest()[0], DELIVERY_MS))
+
+
+def _growth(stage: Stage, share: float, fill: Callable[[], object]) -> Finding:
+    """Does the same job twice, and takes what the second adds to the noisy tenant's keys."""
+    redis, sizes = stage.redis.client, []
+    for _ in range(2):
+        fill()
+        sleep(6 * share)  # for what a process writes only every few seconds
+        sizes.append(sum(redis.memory_usage(key, 0) or 0 for key in redis.scan_iter(f"*{{{NOISY}}}*")) / 1024)
+    return Finding(f"KiB that the same again adds to {sizes[0]:,.0f}", sizes[1] - sizes[0], GROWTH_KIB)
+
+
+def events(share: float) -> list[Finding]:
+    """A durable send is followed by 100 times as many live-only ones as the tenant keeps events."""
+    kept, findings = ceil(50 * share), list[Finding]()
+    with _noisy_user(findings) as (stage, say), stage.backend.events("store", tenants=[NOISY]) as consumer:
+        stage.backend.tenant(NOISY).set_event_retention(count=kept + 5)
+        say([{"id": "durable"}, *(Request(durable=False) for _ in range(100 * kept)), {"id": "last"}])
+        ids = []
+        while "last" not in ids:
+            consumer.ack(event := next(consumer))
+            ids.append(event.message_id if event.kind == "send" else None)
+    return [Finding("durable sends whose event was trimmed", int("durable" not in ids), 0), *findings]
+
+
+def ids(share: float) -> list[Finding]:
+    """One user sends 20,000 live-only messages, each with an id to remember."""
+    numbers, findings = count(), list[Finding]()
+    with _noisy_user(findings) as (stage, say):
+        stage.backend.tenant(NOISY).set_event_retention(count=10)
+        sends = range(ceil(20_000 * share))
+        findings.append(_growth(stage, share, lambda: say([{"id": next(numbers), "durable": False} for _ in sends])))
+    return findings
+
+
+def figures(share: float) -> list[Finding]:
+    """A backend publishes to 5,000 made-up teams, each of which might get a count of its own."""
+    numbers, findings = count(), list[Finding]()
+    with _noisy_user(findings) as (stage, _):
+        tenant, teams = stage.backend.tenant(NOISY), range(ceil(5_000 * share))
+        tenant.set_retention(messages=10)
+        messages = ([{"teams": [f"made-up{next(numbers)}"], "data": 0} for _ in teams] for _ in range(2))
+        findings.append(_growth(stage, share, lambda: tenant.publish_many(next(messages))))
+    return findings
+
+
+def recovery(share: float) -> list[Finding]:
+    """Redis restarts under two workers and 15,000 tenants, of which one is in use."""
+    with staged() as stage:
+        for number in range(ceil(15_000 * share)):
+            stage.backend.tenant(f"idle{number}").add("team", ["user"])
+        (tenant := stage.backend.tenant("busy")).add("team", ["user"])
+        node = stage.node("--workers", 2, "--drain-timeout", 1)
+        (crowd := stage.crowd(node, [0])).connect([node.handshake(Client("busy", "user"))])
+        sleep(5 * share)  # the workers read the tenants that have no sockets
+        stage.redis.shut_down()
+        stage.redis.start()
+        started = monotonic()
+        while not any(b'"gap"' in frame for _, frame in crowd.take()[1][0]):
+            require(not crowd.dropped and monotonic() < started + 120, "The tenant in use did not come back.")
+            crowd.pump()
+        tenant.publish(MARK.decode(), teams=["team"])
+        return [Finding("ms until the tenant in use delivers again", 1000 * (crowd.expect(1) - started), RECOVERY_MS)]
+
+
+NEIGHBOURS: dict[str, Callable[[float], list[Finding]]] = {
+    each.__name__: each for each in (events, ids, figures, recovery)
+}
