@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from math import ceil
 from random import Random
-from time import monotonic
+from time import monotonic, sleep
 
 import numpy as np
 import orjson
@@ -60,6 +60,7 @@ def _pump(crowds: list[Crowd], until: float) -> None:
     while monotonic() < until:
         for crowd in crowds:
             crowd.pump(hurry=True)
+        sleep(0.001)  # Redis shares this core
 
 
 def here(share: float) -> Iterator[Table]:
