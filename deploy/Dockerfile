@@ -15,6 +15,6 @@ ENV PATH=/opt/gateway/bin:$PATH \
 USER 65534:65534
 EXPOSE 8000 8001
 HEALTHCHECK --interval=10s --start-period=20s \
-    CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8001/healthz', timeout=5)"]
+    CMD ["python", "-c", "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:8001/healthz', timeout=5)"]
 ENTRYPOINT ["gateway"]
 CMD ["serve"]

@@ -55,7 +55,11 @@ async def test_the_compose_example_as_far_as_it_goes_without_docker():
     with RedisServer(*services["redis"]["command"][1:]) as redis:
         async with running(PROGRAMS / program, *arguments, GATEWAY_REDIS=redis.url, **variables):
             await assert_serves(int(ports["8001"]), variables["GATEWAY_API_KEY"])
-            await run_shell(shlex.join([str(PROGRAMS / health[0]), *health[1:]]), no_proxy="*")
+            await run_shell(
+                shlex.join([str(PROGRAMS / health[0]), *health[1:]]),
+                http_proxy=f"http://127.0.0.1:{free_port()}",
+                no_proxy="",
+            )
 
 
 async def test_the_systemd_example_as_far_as_it_goes_without_systemd(own_redis, tmp_path):
@@ -79,13 +83,20 @@ async def test_the_systemd_example_as_far_as_it_goes_without_systemd(own_redis, 
     def values(setting):
         return " ".join(re.findall(rf"^{setting}=-?(.+)$", unit, re.M)).split()
 
-    credentials = dict(value.split(":", 1) for value in values("LoadCredential"))
+    secrets, mount = values("BindReadOnlyPaths")[0].split(":")
+    assert Path(secrets).parent.stat().st_mode & 0o077 == 0 and not values("LoadCredential")
+    assert all(file.stat().st_mode & 0o004 for file in (Path(secrets), *Path(secrets).iterdir()))
     assignments = [*values("Environment"), *Path(*values("EnvironmentFile")).read_text().split()]
-    variables = dict(re.sub(r"%d/(.+)", lambda name: credentials[name[1]], line).split("=") for line in assignments)
+    variables = dict(line.replace(mount, secrets).split("=") for line in assignments)
     api_port = free_port()
     variables |= {"GATEWAY_BIND": "127.0.0.1:0", "GATEWAY_API_BIND": f"127.0.0.1:{api_port}"}
-    async with running(*values("ExecStart"), GATEWAY_JWT_SECRET=None, GATEWAY_API_KEY=None, **variables):
-        await assert_serves(api_port, Path(credentials["api-key"]).read_text().strip())
+    async with running(*values("ExecStart"), GATEWAY_JWT_SECRET=None, GATEWAY_API_KEY=None, **variables) as node:
+        await assert_serves(api_port, Path(secrets, "api-key").read_text().strip())
+        Path(secrets, "api-key").write_text(key := "a key that replaces a leaked one")
+        await run_shell(" ".join(values("ExecReload")), MAINPID=str(node.process.pid))
+        while b"changed='GATEWAY_API_KEY'" not in (line := await node.process.stderr.readline()):
+            assert line
+        await assert_serves(api_port, key)
 
 
 def test_the_deployment_files_set_only_variables_that_exist():
@@ -93,7 +104,7 @@ def test_the_deployment_files_set_only_variables_that_exist():
     helps = "".join(run_gateway(command, "--help", COLUMNS="200").stdout for command in ("serve", "follow"))
     options = set(re.findall(r"GATEWAY_\w+", helps))
     assert "GATEWAY_WORKERS" in used
-    assert {name.removesuffix("_FILE") for name in used} <= options | {"GATEWAY_API_KEY"}
+    assert {name.removesuffix("_FILE").removesuffix("_PREVIOUS") for name in used} <= options | {"GATEWAY_API_KEY"}
 
 
 async def test_the_local_deployment_serves_and_leaves_no_process():

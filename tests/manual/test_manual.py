@@ -7,7 +7,10 @@ import tomllib
 import pytest
 
 from gateway.cli import app
+from gateway.node.node import _API_KEYS
+from gateway.sockets.auth import TOKEN_KEYS
 from gateway.store.keys import TENANT_KINDS
+from gateway.webhooks.endpoint import WEBHOOK_SECRETS
 from loadtest.harness.gateway_process import ROOT
 from tests.support.reference import option_tables
 
@@ -40,7 +43,8 @@ def test_the_settings_page_has_every_option_with_its_default_and_help():
 
 def test_the_settings_page_has_every_secret():
     listed = re.findall(r"^\| `GATEWAY_(\w+)`", page("settings.md"), re.M)
-    assert set(listed) == found_in_code(r'\bsecret\("(\w+)"\)', "*.py")
+    reloaded = {name.removeprefix("GATEWAY_") for name in (*TOKEN_KEYS, *_API_KEYS, *WEBHOOK_SECRETS)}
+    assert set(listed) == reloaded | found_in_code(r'\bsecret\("(\w+)"\)', "*.py")
 
 
 def test_the_command_line_page_has_every_command():

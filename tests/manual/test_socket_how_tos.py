@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+import time
 
 import jwt
 import pytest
@@ -83,6 +84,7 @@ def provider_claims(tenant):
             "sub": "differs for each application",
             "oid": "ada",
             "tid": tenant,
+            "iat": int(time.time()) - 300,
         },
     }
 

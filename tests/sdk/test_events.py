@@ -486,3 +486,24 @@ async def test_closing_the_backend_ends_its_consumers(own_redis):
 async def test_bad_options_are_refused(backend, options):
     with pytest.raises(BadRequest):
         backend.events("workers", **options)
+
+
+async def test_a_quiet_tenant_does_not_wait_for_each_busy_one(backend, acme):
+    busy = [backend.tenant(f"{acme.name}-{number}") for number in range(6)]
+    for tenant in busy:
+        await notify(tenant, *range(5))
+    async with backend.events("workers", tenants=[tenant.name for tenant in (acme, *busy)]) as consumer:
+
+        async def handle_slowly():
+            [event] = await receive(consumer)
+            await asyncio.sleep(0.11)  # longer than a turn
+            return event
+
+        first = [await handle_slowly() for _ in busy]
+        assert len({event.tenant for event in first}) == len(busy)
+        await notify(acme, "quiet")
+        following = [await handle_slowly() for _ in range(3)]
+        assert "quiet" in summary(following)
+        rest = await receive(consumer, 5 * len(busy) + 1 - len(first) - len(following))
+    for tenant in busy:
+        assert [event.data for event in first + following + rest if event.tenant == tenant.name] == [*range(5)]

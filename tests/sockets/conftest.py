@@ -16,7 +16,9 @@ def answer(dial):
         peer = await dial(node)
         await peer.send(op="auth", token=token)
         with suppress(ConnectionClosed):
-            return (await peer.receive())["op"]
+            while (frame := await peer.receive())["op"] == "error":  # which says when a new token gets in
+                pass
+            return frame["op"]
         return f"{peer.socket.close_code} {peer.socket.close_reason}"
 
     return answer

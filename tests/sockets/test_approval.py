@@ -4,9 +4,11 @@ import asyncio
 from contextlib import asynccontextmanager
 
 import pytest
-from aiohttp import web
+from aiohttp import ClientSession, TCPConnector, web
 from standardwebhooks import Webhook
 
+from gateway import Backend
+from gateway.node.ports import socket_capacity
 from gateway.redis.embedded import free_port
 from loadtest.harness.gateway_process import Gateway
 from tests.support.peer import make_token, post
@@ -35,7 +37,7 @@ class Moderator:
 async def serving(handler, port):
     runner = web.ServerRunner(web.Server(handler, handler_cancellation=True), shutdown_timeout=0.1)
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", port).start()
+    await web.TCPSite(runner, "127.0.0.1", port, backlog=1024).start()
     yield
     await runner.cleanup()
 
@@ -138,6 +140,32 @@ async def test_what_waits_is_bounded_and_authorised_again(acme, moderated, moder
     moderator.released.set()
     assert [code for code, _ in await waiting + await asyncio.gather(*queued)] == ["forbidden"] * 6
     assert await bob.data(acme) == []
+
+
+async def test_others_are_approved_while_a_user_or_hundreds_of_tenants_hang(own_redis, start_node, port, moderator):
+    socket_capacity(0)  # raises this process's limit on open files
+    options = "--approve-url", f"http://127.0.0.1:{port}/", "--approve-timeout", 3600, "--max-sends", 1000
+    node = start_node(own_redis.url, *options, env={"GATEWAY_WEBHOOK_SECRET": WEBHOOK_SECRET})
+    async with Backend(own_redis.url) as backend, ClientSession(connector=TCPConnector(limit=0)) as http:
+        quiet, *hanging = [backend.tenant(number) for number in range(481)]
+        await asyncio.gather(*(tenant.add("eng", ["ada", "bob"], write=True) for tenant in (quiet, *hanging)))
+
+        async def hang(tenant):
+            frame = {"op": "send", "teams": ["eng"], "data": {"wait": True}}
+            headers = {"Authorization": f"Bearer {make_token(tenant.name, 'ada')}"}
+            async with http.post(f"http://127.0.0.1:{node.port}/sse", json=frame, headers=headers):
+                pass
+
+        calls = [asyncio.create_task(hang(hanging[0])) for _ in range(200)]
+        await eventually(lambda: len(moderator.asked) == 16)
+        assert await send(node, hanging[0], {}, user="bob") == await send(node, quiet, {}) == ("ok", None)
+        assert len(moderator.asked) == 18
+        for some in hanging[:48], hanging:
+            calls += [asyncio.create_task(hang(tenant)) for tenant in some for _ in range(2)]
+            await eventually(lambda some=some: len({asked["tenant"] for asked in moderator.asked}) == len(some) + 1)
+            assert await send(node, quiet, {}) == ("ok", None)
+        moderator.released.set()
+        await asyncio.gather(*calls)
 
 
 async def test_the_backend_can_hide_or_refuse_typing(acme, moderated, moderator, connect):

@@ -215,7 +215,7 @@ async def test_a_public_key_admits_only_what_its_private_key_signed(shared_redis
     ("variables", "cause"),
     [
         ({"GATEWAY_JWT_SECRET": None}, "exactly one key"),
-        ({"GATEWAY_JWKS_URL": "http://127.0.0.1:1"}, "exactly one key"),
+        ({"GATEWAY_JWKS_URL": "http://127.0.0.1:1", "GATEWAY_JWT_ISSUER": "idp"}, "exactly one key"),
         ({"GATEWAY_JWT_SECRET": "short"}, "at least 32 bytes"),
         ({"GATEWAY_JWT_SECRET": public_pem(NEW_KEY["EdDSA"]())}, "holds a public key"),
         ({"GATEWAY_JWT_SECRET": None, "GATEWAY_JWT_PUBLIC_KEY": "junk"}, "PEM"),
