@@ -1,16 +1,18 @@
 """Following a team's list: the list at a place in the order, then its changes, until a loss of access ends it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import ClassVar, Generic, TypeVar
 
 from gateway.protocol.errors import BadRequest, Forbidden, Unavailable
 from gateway.protocol.events import ChannelEvent, Delta
 from gateway.protocol.frames import Payload
+from gateway.protocol.subscriptions import Filter
 from gateway.routing.audiences.deltas import net_effect
+from gateway.routing.order.lookups import Lookup
+from gateway.routing.order.pipeline import Pipeline, TenantContext
 from gateway.routing.sockets import Socket
-from gateway.routing.views import PipelineView, TenantView
 
 E = TypeVar("E")
 
@@ -46,7 +48,7 @@ class Feed(ABC, Generic[E, L]):
     most_teams: ClassVar[int]
     too_many_teams: ClassVar[str]
 
-    def __init__(self, tenant: TenantView) -> None:
+    def __init__(self, tenant: TenantContext) -> None:
         self._tenant = tenant
         self._by_team: dict[str, dict[Hashable, L]] = {}
         self._by_socket: dict[Socket, dict[str, L]] = {}
@@ -55,10 +57,10 @@ class Feed(ABC, Generic[E, L]):
 
     @abstractmethod
     def apply(self, event: ChannelEvent) -> None:
-        """Called at the event's place in the order, but only while some list is followed."""
+        """Called at the event's place in the order."""
 
     @abstractmethod
-    async def _read(self, pipeline: PipelineView, lists: list[L]) -> None:
+    async def _read(self, pipeline: Pipeline, lists: list[L]) -> None:
         """Brings their entries up to date, or fails the pipeline.
 
         It must pass a `barrier` after reading, which ends the feed of whoever lost the team before the reading.
@@ -71,10 +73,6 @@ class Feed(ABC, Generic[E, L]):
     @abstractmethod
     def _left(self, socket: Socket, shared: L) -> None:
         """The socket no longer follows the list."""
-
-    @property
-    def is_followed(self) -> bool:
-        return bool(self._by_team)
 
     def end(self, socket: Socket, teams: Iterable[str] | None = None) -> None:
         """Without `teams`, all that the socket follows."""
@@ -109,18 +107,18 @@ class Feed(ABC, Generic[E, L]):
     def is_suspended(self, socket: Socket) -> bool:
         return socket in self._told
 
-    async def restore(self, socket: Socket, pipeline: PipelineView) -> None:
+    async def restore(self, socket: Socket, pipeline: Pipeline) -> None:
         """Ends what the socket's user lost while it was without a pipeline, and tells it what changed in the rest."""
-        teams = {shared.team for shared in self._told.get(socket, ())}
+        teams = frozenset(shared.team for shared in self._told.get(socket, ()))
         try:
-            await pipeline.check_access(socket, teams, lambda readable: self.end(socket, teams.difference(readable)))
+            await pipeline.look_up(socket, Filter(teams), lambda read: self.end(socket, teams.difference(read.teams)))
         except Unavailable:  # the socket has closed, or the next pipeline does this again
             return
         await self._resume(pipeline, socket, [*self._told.get(socket, ())])
 
-    async def _resume(self, pipeline: PipelineView, socket: Socket, lists: list[L]) -> None:
+    async def _resume(self, pipeline: Pipeline, socket: Socket, lists: list[L]) -> None:
         await self._read(pipeline, lists)
-        pipeline.check()
+        pipeline.inbox.check()
         for shared in lists:
             if (told := self._take_told(socket, shared)) is not None:
                 assert shared.entries is not None
@@ -132,7 +130,7 @@ class Feed(ABC, Generic[E, L]):
 
     async def _join(
         self,
-        pipeline: PipelineView,
+        pipeline: Pipeline,
         socket: Socket,
         new: L,
         on_joined: Callable[[L], None],
@@ -148,9 +146,9 @@ class Feed(ABC, Generic[E, L]):
             raise BadRequest(self.too_many_teams)
         joined = new
 
-        def join(readable: Collection[str]) -> None:
+        def join(lookup: Lookup) -> None:
             nonlocal joined
-            if team not in readable:
+            if team not in lookup.teams:
                 raise Forbidden(_FORBIDDEN)
             if check:
                 check(self._by_team.get(team, {}).get(new.part, new))
@@ -160,14 +158,14 @@ class Feed(ABC, Generic[E, L]):
             self._by_socket.setdefault(socket, {})[team] = joined
             on_joined(joined)
 
-        await pipeline.check_access(socket, [team], join)
+        await pipeline.look_up(socket, Filter(frozenset([team])), join)
         return joined
 
-    async def _serve(self, pipeline: PipelineView, socket: Socket, shared: L) -> None:
+    async def _serve(self, pipeline: Pipeline, socket: Socket, shared: L) -> None:
         """Brings the list up to date, and sends the socket its changes from here on."""
         try:
             await self._read(pipeline, [shared])
-            pipeline.check()
+            pipeline.inbox.check()
         except BaseException:
             self.end(socket, [shared.team])
             raise

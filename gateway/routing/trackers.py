@@ -4,21 +4,22 @@ from collections.abc import Iterator
 from functools import partial
 
 from gateway.protocol import events
+from gateway.routing.order.pipeline import TenantContext
 from gateway.routing.presence.confirmations import Confirmations
 from gateway.routing.presence.here import Here
 from gateway.routing.presence.socket_queries import answer_query
 from gateway.routing.presence.watches import Watches
 from gateway.routing.sockets import Socket
-from gateway.routing.views import TenantView
 
 
 class Trackers:
-    """They outlive a pipeline."""
+    """The `Observer` of each of the tenant's pipelines, which they outlive."""
 
-    def __init__(self, tenant: TenantView) -> None:
+    def __init__(self, tenant: TenantContext) -> None:
         self.watches = Watches(tenant)
         self.here = Here(tenant)
         self.confirmations = Confirmations(tenant)
+        self.sent = self.confirmations.sent
         self._feeds = self.watches, self.here
         self._tenant = tenant
 
@@ -47,5 +48,4 @@ class Trackers:
                 self._tenant.spawn(partial(answer_query, pipeline, event))
             case _:
                 for feed in self._feeds:
-                    if feed.is_followed:
-                        feed.apply(event)
+                    feed.apply(event)

@@ -65,7 +65,7 @@ class Counters(Feed):
 
 class Pipeline:
     def __init__(self, pick):
-        self.pick, self.has_failed = pick, False
+        self.pick, self.has_failed, self.inbox = pick, False, self
 
     def check(self):
         if self.has_failed:
@@ -76,9 +76,9 @@ class Pipeline:
             await asyncio.sleep(0)
         self.check()
 
-    async def check_access(self, client, teams, on_answer):
+    async def look_up(self, client, wanted, on_answer):
         await self.barrier()
-        on_answer(client.reads.intersection(teams))
+        on_answer(SimpleNamespace(teams=wanted.select(client.reads)))
         await asyncio.sleep(0)
 
 
@@ -116,4 +116,4 @@ async def test_followers_keep_up_with_their_lists_and_hear_nothing_after_a_loss(
         assert client.knows == {team: feed.values[team] for team in client.knows}
         assert client.reads.issuperset(client.knows)
         feed.end(client)
-    assert not feed.is_followed
+    assert not (feed._by_team or feed._by_socket or feed._told)

@@ -105,7 +105,8 @@ class World:
 
     def close(self):
         if len(self.roster.listeners) > 8:
-            self.audiences.remove(self.roster.remove(self.random.choice([*self.roster.sockets])))
+            self.audiences.departed.append(self.roster.remove(self.random.choice([*self.roster.sockets])))
+            finish(self.audiences._between_departures(()))
 
     def resubscribe(self):
         listener, other = self.random.choice([*self.roster.listeners.values()]), self.some_filter()

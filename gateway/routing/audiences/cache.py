@@ -3,16 +3,19 @@
 import sys
 from collections import Counter, OrderedDict
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 
 from gateway.routing import metrics
 from gateway.routing.audiences.listener import Listener, hearing
 from gateway.routing.audiences.roster import Roster
 from gateway.routing.audiences.segments import MakeAudience, SegmentCache
 from gateway.routing.sockets import Socket
+from gateway.routing.turns import run_in_turns
 from gateway.store.audiences.resolver import decode_indexes, resolve_some
 from gateway.store.script import Scope
 
 _TEAMS_PER_STEP = 5000
+_TURN_SECONDS = 0.01
 
 
 class Audiences:
@@ -21,6 +24,9 @@ class Audiences:
     def __init__(self, attachment: Scope, roster: Roster, capacity: int, make_audience: MakeAudience) -> None:
         self._make_audience = make_audience
         self.segments = SegmentCache(attachment, roster, capacity, make_audience)
+        self.departed: list[Listener] = []
+        """Closed sockets that are still in audiences. A crowd may leave at once, so `pace` takes them out in turns."""
+        self.seconds_paused = 0.0
         self._attachment = attachment
         self.roster = roster
         self._capacity = capacity
@@ -33,10 +39,10 @@ class Audiences:
         self.segments.came_or_went(listener)
         self.move(listener.socket, listener.teams, ())
 
-    def remove(self, listener: Listener) -> None:
-        """Of very many teams it takes only some, and leaves the others in `listener.teams` for the next call."""
-        self.segments.came_or_went(listener)
-        listener.leave_teams(_TEAMS_PER_STEP, self)
+    async def pace(self, steps: Iterable[object] = ()) -> None:
+        """Runs a pipeline's short steps in turns with other tasks. No step finds a closed socket in an audience."""
+        paused = await run_in_turns(self._between_departures(steps), _TURN_SECONDS)
+        self.seconds_paused += paused
 
     def move(self, socket: Socket, entered: Collection[str], left: Collection[str]) -> None:
         """Only the socket's `Listener` calls this."""
@@ -89,3 +95,14 @@ class Audiences:
         if len(sockets) < self._sizes[team]:  # some have no user, or lose the team in a change that is still to come
             sockets = hearing(team, self.roster.listeners.values())
         self._cache[team] = self._make_audience(sockets)
+
+    def _between_departures(self, steps: Iterable[object]) -> Iterator[None]:
+        departed = self.departed
+        for _ in chain([None], steps):
+            yield
+            while departed:
+                self.segments.came_or_went(listener := departed[-1])
+                listener.leave_teams(_TEAMS_PER_STEP, self)
+                if not listener.teams:
+                    departed.pop()
+                yield

@@ -14,10 +14,8 @@ from gateway.protocol.events import Delta, Logged
 from gateway.protocol.frames import Payload
 from gateway.protocol.messages import Message
 from gateway.routing import metrics
+from gateway.routing.audiences.cache import Audiences
 from gateway.routing.audiences.listener import Listener, frozen
-from gateway.routing.audiences.pacer import Pacer
-from gateway.routing.audiences.roster import Roster
-from gateway.routing.audiences.segments import SegmentCache
 from gateway.routing.catchup.gaps import gap, team_gap
 from gateway.routing.catchup.ranges import ReplayRange, route_page
 from gateway.routing.sockets import Socket
@@ -44,19 +42,10 @@ class Replay:
     So thousands of sockets share each read. A socket gets its next page only when it has taken the last.
     """
 
-    def __init__(
-        self,
-        attachment: Attachment,
-        roster: Roster,
-        segments: SegmentCache,
-        pacer: Pacer,
-        wake: Callable[[], None],
-    ) -> None:
+    def __init__(self, attachment: Attachment, audiences: Audiences, wake: Callable[[], None]) -> None:
         self.ranges: dict[Socket, ReplayRange] = {}
         self._attachment = attachment
-        self._roster = roster
-        self._segments = segments
-        self._pacer = pacer
+        self._roster, self._segments, self._pace = audiences.roster, audiences.segments, audiences.pace
         self._wake = wake
         self._new: dict[Socket, ReplayRange] = {}
         """Those whose deltas have not been asked for."""
@@ -134,7 +123,7 @@ class Replay:
                 for owed in read.by_index[index]:
                     owed.history.append(entry)
 
-        await self._pacer.run(map(note, page.deltas))
+        await self._pace(map(note, page.deltas))
         if page.next:
             read.next = page.next
             return
@@ -181,13 +170,13 @@ class Replay:
 
     async def _serve(self, served: list[ReplayRange], events: list[Logged]) -> None:
         messages: list[Message] = []
-        await self._pacer.run(map(messages.extend, map(Logged.messages, events)))
+        await self._pace(map(messages.extend, map(Logged.messages, events)))
         await self._segments.prepare({message.narrowing for message in messages if message.narrowing})
         payloads: defaultdict[Socket, list[Payload]] = defaultdict(list)
-        await self._pacer.run(route_page(self._roster, self._segments, served, events[0].first, messages, payloads))
+        await self._pace(route_page(self._roster, self._segments, served, events[0].first, messages, payloads))
         self._segments.trim()
         reached = Cursor(events[-1].epoch, events[-1].last, events[-1].tag)
-        await self._pacer.run(map(partial(self._send, payloads, reached), served))
+        await self._pace(map(partial(self._send, payloads, reached), served))
 
     def _send(self, by_socket: dict[Socket, list[Payload]], reached: Cursor, owed: ReplayRange) -> None:
         if not self._is_current(owed):

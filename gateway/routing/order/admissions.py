@@ -10,10 +10,10 @@ from gateway.routing.audiences.listener import Listener
 from gateway.routing.catchup.gaps import gap
 from gateway.routing.catchup.replay import Replay
 from gateway.routing.order.access import AccessUpdates
+from gateway.routing.order.delivery import Observer
 from gateway.routing.order.lobby import Lobby, WaitingSocket
 from gateway.routing.order.lookups import Lookup
 from gateway.routing.sockets import Socket
-from gateway.routing.trackers import Trackers
 from gateway.store.recovery.states import Seen
 
 
@@ -24,9 +24,9 @@ class Admissions:
     _audiences: Audiences
     _access: AccessUpdates
     _replay: Replay
-    _trackers: Trackers
+    _observer: Observer
     _told_while_stale: dict[Socket, Listener] = field(default_factory=dict)
-    """A stale tenant's sockets are not told that they hear nothing, so they keep what they were told before."""
+    """What each socket was last told. While the tenant is stale it hears no team, but gets no `access` frame."""
 
     def admit(self, lookup: Lookup, head: str) -> None:
         """Makes the socket live, or closes it. `head` is the cursor of the place that the pipeline has reached."""
@@ -59,7 +59,7 @@ class Admissions:
                 socket.send(gap(waiting.gap, cursor))
             self._replay.begin(listener, cursor, head, listener.teams)
         socket.admitted(lookup.revoked_until)
-        self._trackers.readmitted(socket)
+        self._observer.readmitted(socket)
 
     def remove(self, socket: Socket) -> None:
         self._told_while_stale.pop(socket, None)

@@ -16,11 +16,11 @@ from gateway.store.presence.attachment import Attachment
 from gateway.store.subscriber import EventPayload
 
 _BATCH_NARROWINGS = 500
-"""Each costs far more to parse and to resolve than its bytes suggest."""
+"""A batch ends after this many different narrowings, since each costs far more than its bytes suggest."""
 
 
 class Checkpoint:
-    """Follows durable messages that moved the log so far that quiet sockets need a newer cursor."""
+    """The place at which every socket is sent the cursor, so that those who get no messages do not keep an old one."""
 
 
 class TypingNotice(NamedTuple):

@@ -1,6 +1,7 @@
 """Queuing each message of a batch for its recipients, and applying each event at its place among them."""
 
 from collections.abc import Iterator
+from typing import Protocol
 
 from gateway.protocol import events, frames
 from gateway.protocol.errors import Unavailable
@@ -8,12 +9,11 @@ from gateway.protocol.frames import Close, Payload
 from gateway.protocol.messages import Message
 from gateway.routing import metrics
 from gateway.routing.audiences.cache import Audiences
-from gateway.routing.audiences.recipients import RecipientRule
+from gateway.routing.audiences.recipients import Parts, RecipientRule
 from gateway.routing.catchup.gaps import gap
 from gateway.routing.order.access import AccessUpdates
 from gateway.routing.order.batch import Batch, Checkpoint, TypingNotice
-from gateway.routing.sockets import Fanout
-from gateway.routing.trackers import Trackers
+from gateway.routing.sockets import Fanout, Socket
 from gateway.store.presence.attachment import Attachment
 
 _MESSAGES_PER_STEP = 32
@@ -24,21 +24,28 @@ class Restarted(Unavailable):
     """What the pipeline knows no longer holds, though Redis is in order."""
 
 
+class Observer(Protocol):
+    """What a pipeline tells the features that are built on its order."""
+
+    def apply(self, event: events.ChannelEvent) -> Iterator[None]: ...
+
+    def sent(self, parts: Parts) -> None: ...
+
+    def end_lost(self, socket: Socket, deltas: list[events.Delta]) -> None: ...
+
+    def readmitted(self, socket: Socket) -> None: ...
+
+
 class Delivery:
     def __init__(
-        self,
-        attachment: Attachment,
-        audiences: Audiences,
-        access: AccessUpdates,
-        trackers: Trackers,
-        fanout: Fanout,
+        self, attachment: Attachment, audiences: Audiences, access: AccessUpdates, observer: Observer, fanout: Fanout
     ) -> None:
         self.cursor = str(attachment.seen.cursor)
         """Every durable message up to here has been queued for the live sockets."""
         self._attachment = attachment
         self._rule = RecipientRule(audiences.of, audiences.roster, audiences.segments, is_live=True)
         self._access = access
-        self._trackers = trackers
+        self._observer = observer
         self._fanout = fanout
 
     def route(self, batch: Batch) -> Iterator[None]:
@@ -57,7 +64,7 @@ class Delivery:
                     broadcast(sockets, self._gap_for(item) if item.unreadable else frame(item, team), skipped)
                     delivered += count
             if item.notify_offline:
-                self._trackers.confirmations.sent(parts)
+                self._observer.sent(parts)
             if item.cursor:
                 self.cursor = item.cursor
             routed += 1
@@ -92,12 +99,12 @@ class Delivery:
                 if isinstance(item, events.Kicked):
                     yield from self._kick(item.user)
                 elif not seen.stale:
-                    yield from self._trackers.apply(item)
+                    yield from self._observer.apply(item)
                     yield from self._access.apply(item.deltas)
             case (
                 events.PresenceChanged() | events.HereChanged() | events.ConfirmationsWanted() | events.SocketsWanted()
             ):
-                yield from self._trackers.apply(item)
+                yield from self._observer.apply(item)
             case events.Restart() if item.attachment in (None, self._attachment.name):
                 raise Restarted("Another process announced a reset, or took this node for dead.")
         yield

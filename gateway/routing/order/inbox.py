@@ -34,7 +34,7 @@ class Inbox:
         self._backlog = backlog
         self._newest: list[bytes] = []
         self._room = 0
-        """In the newest chunk."""
+        """The bytes that the newest chunk can still take."""
         self._waiter: asyncio.Future[None] | None = None
         backlog.inboxes.add(self)
 

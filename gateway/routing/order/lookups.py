@@ -44,7 +44,7 @@ class Lookup:
 
 
 class Lookups:
-    """The same script keeps the online bits: an arrival's lookup sets one, and `depart` has one cleared."""
+    """The script that answers lookups also keeps the online bits: it sets an arrival's, and clears a departed's."""
 
     def __init__(self, lobby: Lobby, attachment: Attachment, roster: Roster, admit: Callable[[Lookup], None]) -> None:
         self.arrivals = 0
@@ -56,7 +56,7 @@ class Lookups:
         self._queued: dict[Lookup, None] = {}
         self._asked: dict[int, tuple[list[Lookup], TeamsAnswers]] = {}
         self._paging: dict[int, set[Lookup]] = {}
-        """By user index."""
+        """The lookups that are between two pages, by user index."""
         self._departed: set[int] = set()
         lobby.pending = dict.fromkeys(lobby.waiting)
 

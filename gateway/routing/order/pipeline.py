@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -11,27 +11,25 @@ import msgspec
 from anyio.abc import TaskGroup
 
 from gateway.protocol import events
-from gateway.protocol.errors import GatewayError, Unavailable
+from gateway.protocol.errors import GatewayError, Stale, Unavailable
 from gateway.protocol.frames import Close
 from gateway.protocol.limits import KIB, Limits
 from gateway.protocol.messages import Message
 from gateway.protocol.subscriptions import Filter
 from gateway.routing import metrics
 from gateway.routing.audiences.cache import Audiences
-from gateway.routing.audiences.pacer import Pacer
 from gateway.routing.audiences.roster import Roster
 from gateway.routing.catchup.replay import Replay
 from gateway.routing.order.access import AccessUpdates
 from gateway.routing.order.admissions import Admissions
 from gateway.routing.order.batch import Batch
-from gateway.routing.order.delivery import Delivery, Restarted
+from gateway.routing.order.delivery import Delivery, Observer, Restarted
 from gateway.routing.order.inbox import Inbox
 from gateway.routing.order.lobby import Lobby
 from gateway.routing.order.lookups import Lookup, Lookups
 from gateway.routing.settings import RoutingSettings
 from gateway.routing.sockets import Fanout, Socket
 from gateway.routing.tasks import Work, contain
-from gateway.routing.trackers import Trackers
 from gateway.store.presence.attachment import ATTACH_MARKER, Attachment
 from gateway.store.script import Scope
 from gateway.store.subscriber import EventPayload
@@ -78,7 +76,7 @@ class TenantContext:
 class Pipeline:
     """Lasts as long as one attachment. When unsure it raises `Unavailable`, and its sockets wait for the next."""
 
-    def __init__(self, tenant: TenantContext, trackers: Trackers, attachment: Attachment, inbox: Inbox) -> None:
+    def __init__(self, tenant: TenantContext, observer: Observer, attachment: Attachment, inbox: Inbox) -> None:
         self.attachment = attachment
         self.inbox = inbox
         self.roster = Roster()
@@ -86,13 +84,12 @@ class Pipeline:
         """Its access is not to be believed, so no socket hears any team."""
         self.audiences = Audiences(attachment, self.roster, tenant.settings.cache_size, tenant.fanout.audience)
         self._tenant = tenant
-        self._pacer = Pacer(self.audiences)
         self._lookups = Lookups(tenant.lobby, attachment, self.roster, self._admit)
-        self._access = AccessUpdates(self.audiences, self._lookups, tenant.fanout, trackers.end_lost)
-        self._delivery = Delivery(attachment, self.audiences, self._access, trackers, tenant.fanout)
-        self.replay = Replay(attachment, self.roster, self.audiences.segments, self._pacer, inbox.wake)
+        self._access = AccessUpdates(self.audiences, self._lookups, tenant.fanout, observer.end_lost)
+        self._delivery = Delivery(attachment, self.audiences, self._access, observer, tenant.fanout)
+        self.replay = Replay(attachment, self.audiences, inbox.wake)
         self._admissions = Admissions(
-            tenant.lobby, attachment.seen, self.audiences, self._access, self.replay, trackers
+            tenant.lobby, attachment.seen, self.audiences, self._access, self.replay, observer
         )
         self._barriers: dict[int, asyncio.Future[None]] = {}
         self._waiters: set[asyncio.Future[None]] = set()
@@ -105,10 +102,6 @@ class Pipeline:
     @property
     def has_failed(self) -> bool:
         return self.inbox.failure is not None
-
-    def check(self) -> None:
-        """Raises what has ended this pipeline, if anything has."""
-        self.inbox.check()
 
     async def run(self, on_settled: Callable[[], Awaitable[None]]) -> None:
         """Returns once the tenant has no sockets here.
@@ -131,8 +124,8 @@ class Pipeline:
                 await self._tenant.fanout.room(caught_up=inbox.size < _SMALL_BACKLOG)
             if replay.is_due:
                 await replay.advance()
-            if self._pacer.departed:
-                await self._pacer.run()
+            if self.audiences.departed:
+                await self.audiences.pace()
             if inbox.chunks or replay.is_due or lookups.is_due:
                 await anyio.lowlevel.checkpoint()
             elif sockets:
@@ -166,12 +159,6 @@ class Pipeline:
             self._waiters.remove(done)
             done = None  # its error's traceback refers to this frame, which would be a cycle
 
-    async def check_access(
-        self, socket: Socket, teams: Iterable[str], on_answer: Callable[[Collection[str]], None]
-    ) -> None:
-        """As `look_up`, with those of the teams that the user reads."""
-        await self.look_up(socket, Filter(frozenset(teams)), lambda lookup: on_answer(lookup.teams))
-
     async def barrier(self) -> None:
         """Waits until everything that Redis has done so far has been handled."""
         marker = next(self.attachment.markers)
@@ -187,7 +174,7 @@ class Pipeline:
     def remove(self, socket: Socket) -> None:
         if socket in self.roster.sockets:
             listener = self.roster.remove(socket)
-            self._pacer.departed.append(listener)
+            self.audiences.departed.append(listener)
             self._admissions.remove(socket)
             self.replay.remove(socket)
             if listener.index is not None:
@@ -223,26 +210,34 @@ class Pipeline:
             self.inbox.drop(len(self.inbox.oldest))
 
     async def _handle(self, batch: Batch) -> None:
-        pacer, audiences = self._pacer, self.audiences
-        started = time.perf_counter() - pacer.seconds_paused
+        audiences = self.audiences
+        started = time.perf_counter() - audiences.seconds_paused
         missing = audiences.find_missing(batch.teams)
         while missing:
-            await pacer.run(await audiences.resolve(missing))
+            await audiences.pace(await audiences.resolve(missing))
         if batch.narrowings or batch.segment_changes:
             await audiences.segments.prepare(batch.narrowings, batch.segment_changes)
         if self.stale and batch.teams:
             metrics.DROPS.labels("stale").inc(
                 sum(1 for item in batch.items if isinstance(item, Message) and item.teams)
             )
-        await pacer.run(self._delivery.route(batch))
+        await audiences.pace(self._delivery.route(batch))
         audiences.trim()
-        metrics.ROUTING_SECONDS.inc(time.perf_counter() - pacer.seconds_paused - started)
+        metrics.ROUTING_SECONDS.inc(time.perf_counter() - audiences.seconds_paused - started)
 
         if batch.marker in self._barriers:
             if not (reached := self._barriers[batch.marker]).done():
                 reached.set_result(None)
         elif batch.marker is not None:
-            await pacer.run(self._lookups.answer(batch.marker))
+            await audiences.pace(self._lookups.answer(batch.marker))
 
     def _admit(self, lookup: Lookup) -> None:
         self._admissions.admit(lookup, self.cursor)
+
+
+def require_live(pipeline: Pipeline | None, socket: Socket) -> Pipeline:
+    if pipeline and pipeline.stale:
+        raise Stale("The tenant is stale.")
+    if pipeline is None or socket not in pipeline.roster.sockets:
+        raise Unavailable("The tenant's access is not known at the moment. Try again.")
+    return pipeline

@@ -5,9 +5,8 @@ from gateway.protocol.errors import BadRequest
 from gateway.protocol.subscriptions import UNFILTERED, Filter
 from gateway.routing.audiences.listener import Listener
 from gateway.routing.order.lookups import Lookup
-from gateway.routing.order.pipeline import Pipeline
+from gateway.routing.order.pipeline import Pipeline, require_live
 from gateway.routing.sockets import Socket
-from gateway.routing.views import require_live
 
 
 async def subscribe(
@@ -18,7 +17,7 @@ async def subscribe(
     With `check`, so does a gap that names the other matching teams that have had a message since then.
     """
     pipeline, listener = await _find_listener(pipeline, socket)
-    (listener.filter | more).within_limits()
+    (listener.filter | more).within_limits()  # refused before Redis is asked
 
     def apply(lookup: Lookup) -> None:
         new = listener.subscribe(more, lookup.teams, lookup.writable, pipeline.audiences)
@@ -44,8 +43,7 @@ async def unsubscribe(pipeline: Pipeline | None, socket: Socket, ref: frames.Ref
 async def _find_listener(pipeline: Pipeline | None, socket: Socket) -> tuple[Pipeline, Listener]:
     if pipeline:
         await pipeline.replay.wait_for(socket)
-    listener = require_live(pipeline, socket).roster.listeners[socket]
-    assert pipeline
-    if listener.filter is UNFILTERED:
+    pipeline = require_live(pipeline, socket)
+    if (listener := pipeline.roster.listeners[socket]).filter is UNFILTERED:
         raise BadRequest('This socket hears all its teams. To choose among them, give "subscribe" in its auth frame.')
     return pipeline, listener

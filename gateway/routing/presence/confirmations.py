@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from gateway.protocol.errors import Unavailable
 from gateway.routing.audiences.recipients import Parts
+from gateway.routing.order.pipeline import TenantContext
 from gateway.routing.sockets import Socket
 from gateway.routing.tasks import PacedTask
 from gateway.routing.turns import run_in_turns
-from gateway.routing.views import TenantView
 from gateway.store.events import missed
 
 _PAUSE = 0.05
@@ -33,7 +33,7 @@ class _PingRound:
 
 
 class Confirmations:
-    def __init__(self, tenant: TenantView) -> None:
+    def __init__(self, tenant: TenantContext) -> None:
         self._tenant = tenant
         self._sent: list[set[Socket]] = []
         self._pending = _PingRound()

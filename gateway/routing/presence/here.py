@@ -12,10 +12,10 @@ from gateway.protocol.errors import BadRequest
 from gateway.protocol.events import ChannelEvent, HereChanged
 from gateway.protocol.frames import Payload
 from gateway.routing.feeds import Feed, SharedList
+from gateway.routing.order.pipeline import Pipeline, TenantContext, require_live
 from gateway.routing.sockets import Socket
 from gateway.routing.tasks import PacedTask
 from gateway.routing.turns import run_in_turns
-from gateway.routing.views import PipelineView, TenantView, require_live
 from gateway.store import here as stored
 
 _PAUSE = 0.02
@@ -50,7 +50,7 @@ class Here(Feed[Tabs, _Team]):
     most_teams = 100
     too_many_teams = f"A socket may enter {most_teams} teams. Exit one first."
 
-    def __init__(self, tenant: TenantView) -> None:
+    def __init__(self, tenant: TenantContext) -> None:
         super().__init__(tenant)
         self._unwritten: dict[_Visit, None] = {}
         self._untold: dict[_Team, None] = {}
@@ -86,7 +86,7 @@ class Here(Feed[Tabs, _Team]):
         socket.answer(frames.ok(ref))
 
     def apply(self, event: ChannelEvent) -> None:
-        for name, tab, json in event.changes if isinstance(event, HereChanged) else ():
+        for name, tab, json in event.changes if self._by_team and isinstance(event, HereChanged) else ():
             if lists := self._by_team.get(name):
                 lists[None].changes[tab] = json
                 self._untold[lists[None]] = None
@@ -103,12 +103,12 @@ class Here(Feed[Tabs, _Team]):
                 team.visits[socket].write.is_restore = True
                 self._schedule(team.visits[socket])
 
-    async def _resume(self, pipeline: PipelineView, socket: Socket, lists: list[_Team]) -> None:
+    async def _resume(self, pipeline: Pipeline, socket: Socket, lists: list[_Team]) -> None:
         for team in lists:
             self._schedule(team.visits[socket])  # Redis refused the first write if the user had no access just then
         await super()._resume(pipeline, socket, lists)
 
-    async def _read(self, pipeline: PipelineView, lists: list[_Team]) -> None:
+    async def _read(self, pipeline: Pipeline, lists: list[_Team]) -> None:
         if any(team.entries is not None for team in lists):
             await pipeline.barrier()
         for team in lists:
@@ -135,7 +135,7 @@ class Here(Feed[Tabs, _Team]):
             return team.visits[socket].write.tab.partition("\n")[2]
         return secrets.token_hex(6)
 
-    async def _begin(self, pipeline: PipelineView, socket: Socket, visit: _Visit) -> _Team:
+    async def _begin(self, pipeline: Pipeline, socket: Socket, visit: _Visit) -> _Team:
         team = await self._join(pipeline, socket, _Team(visit.write.team), lambda to: to.visits.update({socket: visit}))
         if not await self._wait_for_write(visit):
             self.end(socket, [team.team])
@@ -163,7 +163,7 @@ class Here(Feed[Tabs, _Team]):
             self._writer.wake(urgent=True)
         full: list[str] = []
 
-        async def write(pipeline: PipelineView) -> None:
+        async def write(pipeline: Pipeline) -> None:
             writes = [visit.write for visit in visits]
             full.extend(await stored.write(pipeline.attachment, writes, self._tenant.settings.max_tabs_here))
 

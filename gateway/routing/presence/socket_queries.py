@@ -10,7 +10,7 @@ from gateway.protocol.errors import Unavailable
 from gateway.protocol.events import SocketsWanted
 from gateway.protocol.subscriptions import UNFILTERED, Filter
 from gateway.routing.audiences.listener import Listener
-from gateway.routing.views import PipelineView
+from gateway.routing.order.pipeline import Pipeline
 from gateway.store.presence.attachment import node_of
 from gateway.store.users import sockets
 from gateway.store.users.sockets import FilterInfo, SocketInfo
@@ -18,7 +18,7 @@ from gateway.store.users.sockets import FilterInfo, SocketInfo
 _NAMES_LISTED = 20
 
 
-async def answer_query(pipeline: PipelineView, event: SocketsWanted) -> None:
+async def answer_query(pipeline: Pipeline, event: SocketsWanted) -> None:
     if (node := node_of(pipeline.attachment.name)) in event.nodes:
         roster = pipeline.roster
         described = [_describe(roster.listeners[socket]) for socket in roster.by_user.get(event.user, ())]

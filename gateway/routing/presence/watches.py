@@ -13,10 +13,10 @@ from gateway.protocol.events import AccessChanged, ChannelEvent, PresenceChanged
 from gateway.protocol.frames import Payload
 from gateway.routing.audiences.deltas import changed_readers
 from gateway.routing.feeds import Feed, SharedList
+from gateway.routing.order.pipeline import Pipeline, TenantContext, require_live
 from gateway.routing.sockets import Socket
 from gateway.routing.tasks import PacedTask
 from gateway.routing.turns import run_in_turns
-from gateway.routing.views import PipelineView, TenantView, require_live
 from gateway.store import watches as stored
 from gateway.store.audiences import resolver
 from gateway.store.script import Scope
@@ -53,7 +53,7 @@ class Watches(Feed[Online, _Watch]):
     most_teams = 1000
     too_many_teams = f"A socket may watch {most_teams} teams. Unwatch one first."
 
-    def __init__(self, tenant: TenantView) -> None:
+    def __init__(self, tenant: TenantContext) -> None:
         super().__init__(tenant)
         self._by_user: dict[str, _Usage] = {}
         # What the next refresh has to read:
@@ -77,10 +77,10 @@ class Watches(Feed[Online, _Watch]):
         socket.answer(frames.ok(ref, online=sorted((watch.entries or {}).values())))
 
     def apply(self, event: ChannelEvent) -> None:
-        if isinstance(event, PresenceChanged):
+        if self._by_team and isinstance(event, PresenceChanged):
             self._changed_users.update(event.users)
             self._worker.wake()
-        elif isinstance(event, AccessChanged):
+        elif self._by_team and isinstance(event, AccessChanged):
             for team, indexes in changed_readers(event.deltas, self._by_team.keys()):
                 if indexes:
                     self._changed_readers[team] |= indexes
@@ -88,7 +88,7 @@ class Watches(Feed[Online, _Watch]):
                     self._unread.update(self._by_team[team].values())
                 self._worker.wake()
 
-    async def _read(self, pipeline: PipelineView, lists: list[_Watch]) -> None:
+    async def _read(self, pipeline: Pipeline, lists: list[_Watch]) -> None:
         self._unread.update(watch for watch in lists if watch.entries is None)
         self._refreshed = refreshed = self._refreshed or asyncio.Event()
         self._worker.wake(urgent=True)
@@ -130,7 +130,7 @@ class Watches(Feed[Online, _Watch]):
         unread, users, readers, refreshed = self._unread, self._changed_users, self._changed_readers, self._refreshed
         self._unread, self._changed_users, self._changed_readers, self._refreshed = set(), set(), defaultdict(set), None
 
-        async def refresh(pipeline: PipelineView) -> None:
+        async def refresh(pipeline: Pipeline) -> None:
             await self._note_teams_of(pipeline.attachment, users, readers)
             found = await stored.find_online(pipeline.attachment, readers)
             whole = await _read_whole(pipeline.attachment, [watch for watch in unread if watch.sockets])
@@ -153,7 +153,7 @@ class Watches(Feed[Online, _Watch]):
         await run_in_turns(map(note, found))
 
     def _tell_changes(
-        self, pipeline: PipelineView, checked: _Readers, found: dict[str, Online], whole: dict[_Watch, Online]
+        self, pipeline: Pipeline, checked: _Readers, found: dict[str, Online], whole: dict[_Watch, Online]
     ) -> Iterator[None]:
         """If the pipeline fails between two steps, the watches belong to the next one."""
         for team, indexes in checked.items():
