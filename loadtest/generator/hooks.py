@@ -1,5 +1,6 @@
 """A backend's end of the gateway's signed calls, which are approvals and webhooks."""
 
+import asyncio
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager
@@ -20,18 +21,19 @@ class Hook(NamedTuple):
 
 
 @asynccontextmanager
-async def serve_hook(handle: Callable[[Any], web.Response]) -> AsyncIterator[Hook]:
-    """`handle` gets the JSON of each call whose signature is good."""
+async def serve_hook(handle: Callable[[Any], web.Response | None]) -> AsyncIterator[Hook]:
+    """`handle` gets the JSON of each call whose signature is good. If it returns None, the call hangs."""
     signatures = Webhook(WEBHOOK_SECRET)
 
     async def verify(request: web.BaseRequest) -> web.Response:
-        return handle(signatures.verify(await request.read(), dict(request.headers)))
+        response = handle(signatures.verify(await request.read(), dict(request.headers)))
+        return await asyncio.Future[web.Response]() if response is None else response
 
-    server = web.Server(verify, access_log=None)
+    server = web.Server(verify, access_log=None, handler_cancellation=True)
     runner = web.ServerRunner(server, shutdown_timeout=0.1)
     await runner.setup()
     try:
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        await web.TCPSite(runner, "127.0.0.1", 0, backlog=2048).start()
         yield Hook(f"http://127.0.0.1:{runner.addresses[0][1]}/", lambda: len(server.connections))
     finally:
         await runner.cleanup()

@@ -7,17 +7,22 @@ from math import ceil
 from time import monotonic, sleep
 from typing import NamedTuple
 
+import uvloop
+
 from loadtest.generator.model import Client
 from loadtest.generator.servers import UnthrottledGateway
 from loadtest.generator.stage import Stage, staged
 from loadtest.generator.wire import MARK, request
 from loadtest.measuring.machine import require
+from loadtest.shapes import hanging
 from loadtest.shapes.bystander import DELIVERY_MS, bystander
 
 NOISY = "noisy"
 GROWTH_KIB = 64
 """How much a bounded store may still grow once it is full."""
 RECOVERY_MS = 2000
+APPROVAL_MS = 100
+WEBHOOK_MS = 1000
 
 
 class Finding(NamedTuple):
@@ -112,6 +117,27 @@ def recovery(share: float) -> list[Finding]:
         return [Finding("ms until the tenant in use delivers again", 1000 * (crowd.expect(1) - started), RECOVERY_MS)]
 
 
+def approvals(share: float) -> list[Finding]:
+    """The backend never answers about 1, 48 and 480 tenants, whose users keep sending."""
+    return _beside_hanging(hanging.slowest_approval, share, "approval", APPROVAL_MS)
+
+
+def webhooks(share: float) -> list[Finding]:
+    """The same for their events."""
+    return _beside_hanging(hanging.slowest_webhook, share, "webhook", WEBHOOK_MS)
+
+
+def _beside_hanging(slowest: hanging.Trial, share: float, what: str, limit: float) -> list[Finding]:
+    findings = []
+    for tenants in sorted({ceil(full * share) for full in (1, 48, 480)}):
+        with staged() as stage:
+            seconds = uvloop.run(slowest(stage, tenants, share))
+        findings.append(
+            Finding(f"a quiet tenant's slowest {what} beside {tenants} that hang, ms", 1000 * seconds, limit)
+        )
+    return findings
+
+
 NEIGHBOURS: dict[str, Callable[[float], list[Finding]]] = {
-    each.__name__: each for each in (events, ids, figures, recovery)
+    each.__name__: each for each in (approvals, webhooks, events, ids, figures, recovery)
 }
