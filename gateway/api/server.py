@@ -84,3 +84,4 @@ class ApiServer:
         async with accepting(self._listener.dup(), server):
             await asyncio.wait([asyncio.wrap_future(self._stopping)])
         await runner.cleanup()
+        await self._backend.store.figures.write_last()

@@ -167,6 +167,7 @@ class Node:
             await server.drain(self.settings.node.drain_spread)
         with anyio.move_on_after(0.1 * self.settings.node.drain_timeout):
             await server.drain(0)
+        await self.store.figures.write_last()
         await router.stop()
 
     def _readiness(self) -> Response:

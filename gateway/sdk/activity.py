@@ -43,6 +43,7 @@ class ActivityMethods:
         parse_number(days, '"days"', 1, _MOST_DAYS, whole=True)
         parse_number(top, '"top"', 0, _MOST_TEAMS, whole=True)
         subject = None if team is None else parse_id(team, "team")
+        await self.scope.store.figures.write()
         today, users = await activity.extent(self.scope)
         kept = range(today - DAYS_KEPT + 1, today + 1)
         dates = [_DAY_ZERO + timedelta(day) for day in kept[-days:]]

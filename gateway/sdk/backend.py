@@ -102,6 +102,7 @@ class Backend:
         try:
             for consumer in [*self._consumers]:
                 await consumer.close()
+            await self.store.figures.write_last()
         finally:
             self.abandon()
 

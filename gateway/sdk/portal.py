@@ -35,6 +35,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_PORTALS.clear)
 
 
+def existing_portal() -> Portal | None:
+    started = _PORTALS.get(os.getpid())
+    return started.result() if started and started.done() else None
+
+
 def current_portal() -> Portal:
     if not (started := _PORTALS.get(os.getpid())):
         mine = Future[Portal]()

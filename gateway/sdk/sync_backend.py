@@ -1,5 +1,7 @@
 """The SDK without `await`. Every method here is the async one, with its signature and its documentation."""
 
+import asyncio
+import atexit
 import inspect
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -11,11 +13,15 @@ from gateway.protocol.errors import Misconfigured
 from gateway.protocol.ids import Id
 from gateway.sdk.backend import Backend
 from gateway.sdk.events import Events
-from gateway.sdk.portal import Portal, current_portal
+from gateway.sdk.portal import Portal, current_portal, existing_portal
 from gateway.sdk.tenant import Tenant
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+_PROMPT_WRITES = 10
+_OPEN = weakref.WeakKeyDictionary[Backend, Portal]()
 
 
 def _blocking(method: Callable[Concatenate[Any, P], Awaitable[R]]) -> Callable[Concatenate[Any, P], R]:
@@ -47,6 +53,24 @@ def _signed_like(
     model: Callable[Concatenate[Any, P], object],
 ) -> Callable[[Callable[..., R]], Callable[Concatenate[Any, P], R]]:
     return wraps(model)
+
+
+def _release(portal: Portal, backend: Backend) -> None:
+    """The garbage collector calls it, on any thread, so it does not wait."""
+
+    async def release() -> None:
+        await backend.store.figures.write_last()
+        backend.abandon()
+
+    if portal is existing_portal():
+        asyncio.run_coroutine_threadsafe(release(), portal.loop)
+
+
+@atexit.register
+def _write_last_figures() -> None:
+    for backend, portal in [*_OPEN.items()]:
+        if portal is existing_portal():  # and not that of a parent process
+            portal.wait_for(backend.store.figures.write_last)
 
 
 class SyncBackend:
@@ -87,7 +111,10 @@ class SyncBackend:
             portal not in self._async_objects
             and self._async_objects.setdefault(portal, backend := self._idle.copy()) is backend
         ):
-            weakref.finalize(self, portal.loop.call_soon_threadsafe, backend.abandon)
+            # A forked worker may do one job and exit, without running `atexit`.
+            backend.store.figures.prompt_writes = _PROMPT_WRITES
+            _OPEN[backend] = portal
+            weakref.finalize(self, _release, portal, backend).atexit = False
         return self._async_objects[portal]
 
 

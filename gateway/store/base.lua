@@ -3,7 +3,7 @@
 --          being moved, instead of showing it half of the keys.
 -- ARGV[1]  the script's arguments, as a JSON object
 local call = redis.call
-local prefix, hash_tag = string.match(KEYS[1], '^(.*)({.*})$')
+local prefix, hash_tag = string.match(KEYS[1], '^([^{]*)(.*)')
 local args = cjson.decode(ARGV[1])
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
@@ -47,9 +47,10 @@ local function list_of(set)
 end
 
 -- A module runs on its first use in each call, so what a frequent script seldom needs is included where it is used.
-local loaders, modules = {}, {}
+-- script.py defines `run_module`.
+local modules, run_module = {}
 
 local function include(name)
-  modules[name] = modules[name] or loaders[name]()
+  modules[name] = modules[name] or run_module(name)
   return modules[name]
 end

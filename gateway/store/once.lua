@@ -3,37 +3,33 @@
 -- args.caller names one sequence of calls, and args.call counts them.
 local Once = {}
 
-local LASTING, SECONDS = key('last-call'), 900
-
-local function run(operation)
-  if args.claim then return include('claims/claim').run(operation) end
-  return operation()
-end
+local SECONDS = '900'
 
 -- An expiring key can be evicted, so the numbers of the calls that change access are also kept in a hash without
 -- expiry, as "<call> <time>". Each new caller drops a few that are too old, which bounds the hash.
 local function record_lasting(is_new_caller)
-  local sample = is_new_caller and call('HRANDFIELD', LASTING, 4, 'WITHVALUES') or {}
+  local calls = key('last-call')
+  local sample = is_new_caller and call('HRANDFIELD', calls, 4, 'WITHVALUES') or {}
   for i = 1, #sample, 2 do
-    if tonumber(string.match(sample[i + 1], '%d+$')) < now - SECONDS * 1000 then call('HDEL', LASTING, sample[i]) end
+    if tonumber(string.match(sample[i + 1], '%d+$')) < now - SECONDS * 1000 then call('HDEL', calls, sample[i]) end
   end
-  call('HSET', LASTING, args.caller, string.format('%d %d', args.call, now))
+  call('HSET', calls, args.caller, string.format('%d %d', args.call, now))
 end
 
 function Once.run(operation, lasting)
   local memory = key('last-call', args.caller)
-  local last = call('HMGET', memory, 'call', 'reply')
-  if last[1] and tonumber(last[1]) > args.call then refuse('TRYAGAIN', 'A later call overtook this one.') end
-  if tonumber(last[1]) == args.call then return last[2] end
-  local recorded = lasting and call('HGET', LASTING, args.caller)
+  local last_call, last_reply = cmsgpack.unpack(call('GET', memory) or '')
+  if last_call == args.call then return last_reply end
+  if last_call and last_call > args.call then refuse('TRYAGAIN', 'A later call overtook this one.') end
+  local recorded = lasting and call('HGET', key('last-call'), args.caller)
   if recorded and tonumber(string.match(recorded, '^%d+')) >= args.call then
     refuse('TRYAGAIN', 'This call has run already, and Redis has evicted its reply.')
   end
 
-  local answer = reply(run(operation))
+  local answer
+  if args.claim then answer = reply(include('claims/claim').run(operation)) else answer = reply(operation()) end
   if lasting then record_lasting(not recorded) end
-  call('HSET', memory, 'call', args.call, 'reply', answer)
-  call('EXPIRE', memory, SECONDS)
+  call('SET', memory, cmsgpack.pack(args.call, answer), 'EX', SECONDS)
   return answer
 end
 

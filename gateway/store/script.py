@@ -35,7 +35,10 @@ class Script(Generic[T]):
         modules: dict[str, str] = {}
         _add_included(body := _read(self.name), modules)
         flags = "" if self._grows else " flags=allow-oom"
-        return "\n".join([f"#!lua{flags}", _read("base"), *modules.values(), body])
+        # One function for all modules, because Lua would make a closure for each on every call.
+        return "\n".join(
+            [f"#!lua{flags}", _read("base"), "function run_module(module)", *modules.values(), "end", body]
+        )
 
     @cached_property
     def sha(self) -> str:
@@ -74,7 +77,7 @@ def _add_included(code: str, modules: dict[str, str]) -> None:
     """Adds the modules that the code includes, each once, for `include` in `base.lua`. Redis has no `require`."""
     for name in _INCLUDE.findall(code):
         if name not in modules:
-            modules[name] = f"loaders['{name}'] = function()\n{_read(name)}end"
+            modules[name] = f"if module == '{name}' then\n{_read(name)}end"
             _add_included(modules[name], modules)
 
 

@@ -20,6 +20,7 @@ from gateway.redis.link import Link
 from gateway.redis.links import Links
 from gateway.redis.replies import LinkLost, NeedsReview, NotNow, parse_info
 from gateway.redis.topology import Topology
+from gateway.store.activity.figures import Figures
 from gateway.store.keys import Keys
 from gateway.store.recovery.confirm import Confirmer
 from gateway.store.recovery.review import Reviewer
@@ -53,6 +54,10 @@ class Store:
         self.topology = Topology(parsed, self.links)
         self.reviewer = Reviewer(self.keys, self.links, self.topology)
         self._confirmer = Confirmer(self.keys, self.links, self.topology, wait_for_replicas)
+        self.figures = Figures(self.run)
+        self._first_caller = secrets.token_hex(8)
+        self._calling: set[str] = set()
+        """The tenants in which the first caller is in use."""
         self._idle_callers: list[str] = []
         self._calls = itertools.count(1)
         self._dropping = asyncio.Lock()
@@ -119,15 +124,20 @@ class Store:
                 await self._confirmer.confirm(link, tenant)
             return reply
 
-        if not script.is_once:
+        if not script.is_once or "caller" in args:
             return await self.persist(attempt)
-        # Redis remembers the last call of each caller (`once.lua`), so concurrent calls need one each.
-        caller = self._idle_callers.pop() if self._idle_callers else secrets.token_hex(8)
+        # Redis keeps a key for the last call of each caller in each tenant (`once.lua`). Concurrent calls in a tenant
+        # need a caller each, and all others share one, so that the keys are few.
+        if is_first := tenant not in self._calling:
+            self._calling.add(tenant)
+            caller = self._first_caller
+        else:
+            caller = self._idle_callers.pop() if self._idle_callers else secrets.token_hex(8)
         args = {**args, "caller": caller, "call": next(self._calls)}
         try:
             return await self.persist(attempt)
         finally:
-            self._idle_callers.append(caller)
+            self._calling.remove(tenant) if is_first else self._idle_callers.append(caller)
 
     async def run_on(self, link: Link, tenant: str, script: Script[T], args: Mapping[str, object], *blobs: bytes) -> T:
         """One attempt, on that link."""
@@ -177,6 +187,7 @@ class Store:
                 await self._drop_logs(await self.links.get(address))
 
     def close(self) -> None:
+        self.figures.close()
         self.topology.close()
         self.links.close()
         self._confirmer.close()

@@ -1,23 +1,44 @@
 -- The tenant's record and its private channel. `Tenant.record` is nil until somebody names it in a write.
-local Tenant = {}
+--
+-- What changes with each message is packed into the one field `head`, and is saved by `save_head`:
+--   seq, tag, written       the log's position, and how many bytes of messages led there
+--   log_bytes               what the log holds
+--   log_credit, log_due     how much may be written, and until when, before the log is next trimmed
+--   ids_credit, ids_due     the same for the sweep of message ids
+--   ids_spilled             until when an id may be remembered outside their hash
+local Tenant = {
+  FORMAT = '3', KEY = key('tenant'), USERS = key('users'), GROUPS = key('groups'), GRANTS = key('grants'),
+}
 
-local FORMAT = '2'
-Tenant.KEY, Tenant.USERS, Tenant.GROUPS, Tenant.GRANTS = key('tenant'), key('users'), key('groups'), key('grants')
+-- The fields that publishing does not need are read when the first of them is used.
+local function read_rest(record, field)
+  setmetatable(record, nil)
+  local fields = call('HGETALL', Tenant.KEY)
+  for i = 1, #fields, 2 do record[fields[i]] = record[fields[i]] or fields[i + 1] end
+  return record[field]
+end
 
-local function load_tenant()
-  local fields, record = call('HGETALL', Tenant.KEY), {}
-  for i = 1, #fields, 2 do record[fields[i]] = fields[i + 1] end
-  if record.format and record.format ~= FORMAT and record.format ~= '1' then
-    refuse('FORMAT', 'The tenant is stored in format ' .. record.format .. ', and this version knows only format '
-      .. FORMAT .. '. Upgrade bitmap-gateway.')
+do
+  local format, server, epoch, stale, revoked, head =
+    unpack(call('HMGET', Tenant.KEY, 'format', 'server', 'epoch', 'stale', 'revoked', 'head'))
+  if format and format ~= Tenant.FORMAT and format ~= '1' and format ~= '2' then
+    refuse('FORMAT', 'The tenant is stored in format ' .. format .. ', and this version knows only format '
+      .. Tenant.FORMAT .. '. Upgrade bitmap-gateway.')
   end
   -- These four only make sense together. If Redis has evicted one, the tenant counts as flushed.
-  if call('EXISTS', Tenant.KEY, Tenant.USERS, Tenant.GROUPS, Tenant.GRANTS) < 4 then return end
-  -- args.server names the process that runs this script. See recovery/review.py.
-  if (record.server ~= args.server or record.format ~= FORMAT) and not args.reviewing then
-    refuse('REVIEW', 'The tenant has not been reviewed since Redis restarted or failed over.')
+  if call('EXISTS', Tenant.KEY, Tenant.USERS, Tenant.GROUPS, Tenant.GRANTS) == 4 then
+    -- args.server names the process that runs this script. See recovery/review.py.
+    if (server ~= args.server or format ~= Tenant.FORMAT) and not args.reviewing then
+      refuse('REVIEW', 'The tenant has not been reviewed since Redis restarted or failed over.')
+    end
+    local seq, tag, written, log_bytes, log_credit, log_due, ids_credit, ids_due, ids_spilled =
+      cmsgpack.unpack(head or '')
+    Tenant.record = setmetatable({
+      format = format, server = server, epoch = epoch, stale = stale or 0, revoked = revoked or 0,
+      seq = seq, tag = tag, written = written, log_bytes = log_bytes, log_credit = log_credit, log_due = log_due,
+      ids_credit = ids_credit, ids_due = ids_due, ids_spilled = ids_spilled,
+    }, {__index = read_rest})
   end
-  Tenant.record = record
 end
 
 function Tenant.number(field)
@@ -34,12 +55,14 @@ function Tenant.save(fields)
   call('HSET', Tenant.KEY, unpack(flat))
 end
 
-local function digest(text)
-  return string.sub(redis.sha1hex(text), 1, 8)
+function Tenant.save_head()
+  local r = Tenant.record
+  call('HSET', Tenant.KEY, 'head', cmsgpack.pack(
+    r.seq, r.tag, r.written, r.log_bytes, r.log_credit, r.log_due, r.ids_credit, r.ids_due, r.ids_spilled))
 end
 
 function Tenant.next_tag()
-  return digest(Tenant.record.tag .. clock[1] .. '.' .. clock[2])
+  return string.sub(redis.sha1hex(Tenant.record.tag .. clock[1] .. '.' .. clock[2]), 1, 8)
 end
 
 function Tenant.drop()
@@ -47,18 +70,22 @@ function Tenant.drop()
     call('UNLINK', key('attachment-users', attachment))
   end
   call('UNLINK', Tenant.KEY, Tenant.USERS, Tenant.GROUPS, Tenant.GRANTS, key('log'), key('access-log'),
-    key('changes'), key('attachments'), key('online-users'), key('versions'), key('revoking'), key('settling'))
+    key('message-ids'), key('changes'), key('attachments'), key('online-users'), key('versions'), key('revoking'),
+    key('settling'))
 end
 
 function Tenant.create()
   if Tenant.record then return end
   if (tonumber(call('GET', key('erasing'))) or 0) > now then refuse('TRYAGAIN', 'The tenant is being erased.') end
   Tenant.drop()
-  Tenant.record = {}
-  local epoch = digest(clock[1] .. '.' .. clock[2] .. hash_tag)
-  Tenant.save({
-    format = FORMAT, server = args.server, epoch = epoch, born = now, tag = epoch, change = '', removal = '',
-  })
+  local epoch = string.sub(redis.sha1hex(clock[1] .. '.' .. clock[2] .. hash_tag), 1, 8)
+  Tenant.record = {
+    seq = 0, tag = epoch, written = 0, log_bytes = 0, log_credit = 0, log_due = 0,
+    ids_credit = 0, ids_due = 0, ids_spilled = 0,
+  }
+  Tenant.save({format = Tenant.FORMAT, server = args.server, epoch = epoch, born = now, change = '', removal = ''})
+  Tenant.save_head()
+  include('tenants/revocations').note_newest()
   -- No id is empty, so these keep the keys in existence without naming anyone.
   call('HSET', Tenant.USERS, '', '')
   call('HSET', Tenant.GROUPS, '', '')
@@ -80,7 +107,5 @@ Tenant.STALE = 'Redis may have lost a removal of access in this tenant, so its t
 function Tenant.refuse_if_stale()
   if Tenant.record and Tenant.is_stale() then refuse('STALE', Tenant.STALE) end
 end
-
-load_tenant()
 
 return Tenant

@@ -63,7 +63,7 @@ def test_the_redis_page_has_every_key_and_erasing_knows_them():
     assert set(re.findall(r"`([a-z-]+):\{", names)) == in_scripts | in_python
     channels, short_lived = {"messages", "private"}, {"erasing", "scratch"}
     assert set(re.findall(r"`([a-z-]+):\{t\}", names)) == TENANT_KINDS | channels | short_lived
-    [version] = found_in_code(r"local FORMAT = '(\d+)'", "*.lua")
+    [version] = found_in_code(r"\bFORMAT = '(\d+)'", "*.lua")
     assert f"format is version {version}," in page("redis.md")
 
 

@@ -15,7 +15,8 @@ def log_entry(acme, stored):
         event = msgspec.msgpack.encode(reshape(["logged", epoch, seq + 1, tag, tag, False, "", [body]]))
         seconds, _ = stored.client.execute_command("TIME")
         stored.client.xadd(stored.key("log"), {"newer": "field", "event": event}, id=f"{seq + 1}-{seconds}000")
-        stored.client.hset(stored.key("tenant"), "seq", seq + 1)
+        head = stored.client.hget(stored.key("tenant"), "head")  # it begins with the seq, which is one byte here
+        stored.client.hset(stored.key("tenant"), "head", msgspec.msgpack.encode(seq + 1) + head[1:])
         stored.client.execute_command("SPUBLISH", stored.key("private"), event)
 
     return log_entry

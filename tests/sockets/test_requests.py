@@ -1,9 +1,7 @@
 """What clients send: messages, typing, and frames that make no sense."""
 
-import hashlib
 import json
 import sys
-import time
 from itertools import product
 
 import httpx
@@ -346,13 +344,3 @@ async def test_a_failure_in_a_request_or_a_timer_ends_only_that_connection(share
         assert node.is_ready() and "A connection's task failed" in node.log and "A connection failed" in node.log
     finally:
         node.kill()
-
-
-@pytest.mark.parametrize("revoked", ["ada", ""], ids=["user", "tenant"])
-async def test_a_token_revoked_only_in_format_1_cannot_send(acme, stored, node, connect, revoked):
-    issued = int(time.time()) - 10
-    old, new = [await connect(node, acme, "ada", iat=iat) for iat in (issued, issued + 1)]
-    key = stored.key("revoked", hashlib.sha1(f"{{{acme.name}}}{revoked}".encode()).hexdigest())
-    stored.client.set(key, issued, ex=60)
-    assert await answer(old, op="send", teams=["eng"], data="old") == "forbidden"
-    assert await answer(new, op="send", teams=["eng"], data="new") == "ok"

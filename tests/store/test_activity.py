@@ -125,6 +125,7 @@ async def test_a_place_that_expires_by_the_clock_is_not_served_from_the_cache(re
 async def test_activity_and_figures_are_kept_for_90_days(redis, tenant):
     await tenant.track(["ada"])
     await tenant.publish(1, teams=["eng"])
+    await tenant.stats()
     redis.set_clock(f"{NEW_YEAR + timedelta(88)} 23:00")
     assert (await tenant.recipients(all=True, only=["active:90d"])).offline == ["ada"]
     assert len(redis.client.keys("active:*") + redis.client.keys("team-*")) == 2
@@ -164,7 +165,11 @@ async def test_each_durable_message_is_counted_once(acme, node, other_node, conn
         peer = await connect(on, acme, user)
         await peer.send(op="send", ref=1, teams=["eng"], durable=durable, data=1)
         await peer.until("ok")
-    assert (await acme.stats()).busiest_teams == [TeamFigures("eng", 4, 2), TeamFigures("ops", 1, 0)]
+
+    async def busiest():
+        return (await acme.stats()).busiest_teams
+
+    await settles_on(busiest, [TeamFigures("eng", 4, 2), TeamFigures("ops", 1, 0)])
 
 
 async def test_an_erased_users_closing_socket_does_not_count_them_again(acme, node, connect):

@@ -211,5 +211,5 @@ async def test_an_unknown_format_is_refused_and_left_alone(rig, firm, connect, d
     await peer.send(op="auth", token=make_token(firm.name, "ada"))
     await eventually(lambda: "stored in format 99" in rig.node.log)
     assert client.hgetall(record) == before
-    client.hset(record, "format", "2")
+    client.hset(record, "format", "3")
     assert (await peer.receive())["teams"] == ["eng"]

@@ -25,6 +25,7 @@ async def erase_user(tenant, _):
 async def count_messages(tenant, _):
     await tenant.grant("staff", NAMES)
     await tenant.publish_many({"teams": [team], "data": 1} for team in NAMES)
+    await tenant.scope.store.figures.write()
     today, _ = await activity.extent(tenant.scope)
     return await activity.count_messages(tenant.scope, range(today, today - 2, -1)) == dict.fromkeys(NAMES, 1)
 

@@ -117,7 +117,7 @@ async def test_old_programs_stop_once_a_new_node_has_started(old, own_redis, sta
         assert own_redis.client.hget("tenant:{acme}", "format") == b"1"
 
         new_node = start_node(own_redis.url)
-        await eventually(lambda: "stored in format 2" in old_node.log)
+        await eventually(lambda: "stored in format 3" in old_node.log)
         refused = old.run(own_redis, 'acme.join("developers", ["bob"])')
         assert "knows only format 1. Upgrade bitmap-gateway." in refused.stderr
 

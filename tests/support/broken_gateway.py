@@ -187,7 +187,7 @@ def opens_a_stale_tenant():
 
 def closes_a_tenant():
     def close(_, client):
-        if int(client.hget("tenant:{initech}", "seq") or 0) > 20 and client.set("closed once", 1, nx=True):
+        if client.xlen("log:{initech}") > 15 and client.set("closed once", 1, nx=True):
             client.hset("tenant:{initech}", "stale", 1)
 
     keep_doing(close)

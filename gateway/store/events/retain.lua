@@ -1,9 +1,10 @@
 -- Sets what args.keep gives of the bounds on events (events_ms, events_count, events_bytes), and trims a slice.
 -- Returns whether the stream is within them now.
-local Events = include('events/events')
 local Tenant = include('tenant')
 
 Tenant.create()
 if next(args.keep) then Tenant.save(args.keep) end
-call('PEXPIRE', Events.KEY, Events.retention().ms)
-return reply(Events.trim(Events.load_stream()))
+local Ledger = include('events/ledger')
+Ledger.renew_expiry()
+include('messages/id_sweep').set_expiry()
+return reply(Ledger.trim())

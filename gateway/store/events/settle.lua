@@ -11,7 +11,7 @@ elseif Tenant.record then
   for _, id in ipairs(args.ids) do
     -- An event with another deadline has been lent to someone else since. Without a delay, the others get their own
     -- number as their deadline, which is long past and keeps them in order.
-    local due = args.delay_ms and now + args.delay_ms or select(2, Events.parse_id(id))
+    local due = args.delay_ms and now + args.delay_ms or tonumber(string.match(id, '%-(%d+)'))
     if tonumber(call('ZSCORE', LOANS, id)) == args.deadline then call('ZADD', LOANS, due, id) end
   end
   Events.notify()

@@ -9,13 +9,18 @@ local Events = include('events/events')
 local Missed = include('events/missed')
 local Tenant = include('tenant')
 
+-- Lets the next event notify the consumers again.
+local function rearm()
+  call('HDEL', Events.STATE, 'notified')
+end
+
 if not Tenant.record then
-  Events.rearm()
+  rearm()
   return reply({entries = {}})
 end
 local LOANS = Consumers.loans_key(args.group)
-local stream, wanted = Events.load_stream(), set_of(args.kinds)
-if stream.seq > 0 and not Events.trim(stream) then return reply({entries = {}, wait_ms = 0}) end
+local Ledger, stream, wanted = include('events/ledger'), Events.stream(), set_of(args.kinds)
+if stream.seq > 0 and not Ledger.trim() then return reply({entries = {}, wait_ms = 0}) end
 local entries, bytes, lost = {}, 0, 0
 
 local function is_full()
@@ -34,7 +39,7 @@ local function lend_notice(id)
 end
 
 local function read(from, to, count)
-  local found, work = Events.read(from, to, count)
+  local found, work = Ledger.read(from, to, count)
   Budget.spend(work)
   return found
 end
@@ -50,8 +55,8 @@ for _, id in ipairs(call('ZRANGE', LOANS, '-inf', now, 'BYSCORE', 'LIMIT', 0, ar
 end
 
 local start = Consumers.position(args.group)
-local position, seq, skipped = start, select(2, Events.parse_id(start)), 0
-local has_dropped = Events.has_dropped(stream, args.kinds, seq)
+local position, seq, skipped = start, select(2, Ledger.parse_id(start)), 0
+local has_dropped = Ledger.has_dropped(args.kinds, seq) or wanted.send and Ledger.has_dropped({'live'}, seq)
 local is_blocked = args.ordered and exists(LOANS)
 while seq < stream.seq and not is_full() and not is_blocked do
   local found = read('(' .. position, '+', math.min(16, args.limit - #entries))
@@ -60,7 +65,7 @@ while seq < stream.seq and not is_full() and not is_blocked do
       bytes = args.max_bytes
       break
     end
-    local _, following = Events.parse_id(entry.id)
+    local _, following = Ledger.parse_id(entry.id)
     position, seq, skipped = entry.id, following, skipped + following - seq - 1
     if wanted[entry.kind] then lend(entry.id, entry.kind, entry.data) end
   end
@@ -82,7 +87,7 @@ local old_job_due = wanted.missed and soonest(key('missed-jobs')) or math.huge
 local renewal_due = seq > 0 and now + math.floor(Consumers.renew(args.group) / 2) or math.huge
 local has_more = seq < stream.seq and not (args.ordered and exists(LOANS))
 local due = has_more and now or math.min(soonest(LOANS), job_due, old_job_due, renewal_due)
-if seq >= stream.seq and stream.notified then Events.rearm() end
+if seq >= stream.seq and stream.notified then rearm() end
 return reply({
   entries = entries, deadline = now + args.lease_ms, has_job = job_due <= now, has_old_job = old_job_due <= now,
   wait_ms = due < math.huge and math.max(0, due - now) or nil,

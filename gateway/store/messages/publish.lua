@@ -1,71 +1,72 @@
--- Numbers, logs and publishes messages in one step.
--- ARGV[2...]     the messages;  args.teams  the teams of each;  args.durable  whether to log them
--- args.ids       unless false, the id of each, or ''
--- args.notify    unless false, for each its job if it says `notify_offline`, or false
--- args.senders   unless false, for each client's message what `Senders.check` takes, or false
--- args.to_teams  whether a stale tenant is to refuse them all, and not only those that name a team
--- Returns `_Outcome`; see publishing.py. Only the checks of senders can keep it from taking every message.
-local Budget = include('budget')
-local Figures = include('activity/figures')
-local Log = include('messages/log')
-local Once = include('once')
+-- Numbers, logs and publishes messages in one step. What is false or empty for all of them is left out of `args`.
+-- ARGV[2...]     the messages;  args.live  whether they skip the log
+-- args.ids       the id of each, or false
+-- args.notify    for each its job if it says `notify_offline`, or false
+-- args.senders   for each client's message what `Senders.check` takes, or false
+-- args.teamless  for each whether it names no team, and so passes in a stale tenant
+-- args.to_teams  whether a stale tenant is to refuse them all
+-- Returns `_Published`; see publishing.py. Only the checks of senders can keep it from taking every message.
 local Tenant = include('tenant')
 
-local ID_WINDOW_MS = '900000'
-local ids, senders, jobs = args.ids or {}, args.senders or {}, args.notify or {}
-local action, verdicts = args.durable and 'send' or 'live', {}
+local NONE = {}
+local ids, senders, jobs = args.ids or NONE, args.senders or NONE, args.notify or NONE
+local durable, verdicts = not args.live, {}
 
--- Returns the positions of the messages that may be published, their senders as users, and how many it has judged.
+-- Returns the positions of the messages that may not be published, as a set, and how many messages it has judged.
 local function judge()
-  local allowed, users = {}, {}
   local stale = Tenant.record and Tenant.is_stale() and {refusal = {'stale', Tenant.STALE}}
-  for i, teams in ipairs(args.teams) do
-    local verdict = #teams > 0 and stale
-    if senders[i] and not stale then verdict, users[i] = include('messages/senders').check(senders[i], action, teams) end
-    if verdict then verdicts[#verdicts + 1] = {i - 1, verdict} else allowed[#allowed + 1] = i end
-    if Budget.is_spent() then return allowed, users, i end
+  if not stale and senders == NONE then return NONE, #ARGV - 1 end
+  local Budget, Senders, refused, judged = include('budget'), include('messages/senders'), {}, 0
+  while judged < #ARGV - 1 and not Budget.is_spent() do
+    judged = judged + 1
+    local sender, verdict = senders[judged], not (args.teamless or NONE)[judged] and stale
+    if sender and not stale then verdict = Senders.check(sender, durable and 'send' or 'live') end
+    if verdict then verdicts[#verdicts + 1], refused[judged] = {judged - 1, verdict}, true end
   end
-  return allowed, users, #args.teams
+  Budget.renew()
+  return refused, judged
 end
 
-return Once.run(function()
+return include('once').run(function()
   if args.to_teams then Tenant.refuse_if_stale() end
-  local allowed, users, taken = judge()
-  if #allowed == 0 then return {taken, {'', 0, ''}, '', verdicts} end
-  Budget.renew()
+  local refused, taken = judge()
+  if #verdicts == taken then return {taken, '', 0, '', 0, verdicts} end
   Tenant.create()
 
-  local epoch, first, tag = Tenant.record.epoch, Tenant.number('seq'), Tenant.next_tag()
-  local outcome = {taken, {epoch, first, Tenant.record.tag}, tag, verdicts}
-  local published, bodies, names, notifying, sent = {}, {}, {}, {}, {}
-  for _, i in ipairs(allowed) do
-    local name, seq, original = users[i] and users[i].id or '', first + #bodies + 1, false
-    if ids[i] and ids[i] ~= '' then
-      local memory = key('message-id', redis.sha1hex(epoch .. name .. '\n' .. ids[i]))
-      local place = args.durable and cmsgpack.pack({epoch, seq, tag}) or ''
-      original = call('SET', memory, place, 'NX', 'GET', 'PX', ID_WINDOW_MS)
+  local record, tag = Tenant.record, Tenant.next_tag()
+  local epoch, first = record.epoch, record.seq
+  local Ids, Events = ids ~= NONE and include('messages/ids'), senders ~= NONE and include('events/events')
+  local stream = Events and Events.stream()
+  local bodies, names, sent, notifying = {}, Events and {} or '', Events and {}, jobs ~= NONE and {}
+  for i = 1, taken do
+    local name, job, seq = senders[i] and senders[i][1], jobs[i], durable and first + #bodies + 1 or 0
+    local is_duplicate, original
+    if ids[i] and not refused[i] then
+      local digest, place = Ids.digest(name or '', ids[i]), {now, seq, tag, 0}
+      if name then place[1], place[4] = stream.next_at, stream.seq + #sent + 1 end
+      if job then place[5], job.id_digest = job.name, digest end
+      is_duplicate, original = Ids.remember(digest, place)
     end
-    if original then
-      verdicts[#verdicts + 1] = {i - 1, {original = cmsgpack.unpack(original) or false}}
-    else
-      published[#bodies + 1], names[#bodies + 1], bodies[#bodies + 1] = i, name, ARGV[i + 1]
-      local cursor = args.durable and (jobs[i] or users[i]) and string.format('%s%010x%s', epoch, seq, tag)
-      if jobs[i] then notifying[#notifying + 1] = {jobs[i], cursor} end
-      if users[i] then
-        sent[#sent + 1] = '{"user":' .. cjson.encode(name) .. ',"cursor":' .. cjson.encode(cursor or cjson.null)
-          .. ',"message":' .. ARGV[i + 1] .. '}'
+    if is_duplicate then
+      verdicts[#verdicts + 1] = {i - 1, {original = original}}
+    elseif not refused[i] then
+      bodies[#bodies + 1] = ARGV[i + 1]
+      if Events then names[#bodies] = name or '' end
+      local cursor = durable and (job or name) and string.format('%s%010x%s', epoch, seq, tag)
+      if job then notifying[#notifying + 1] = {job, cursor} end
+      if name then
+        sent[#sent + 1] = '{"user":' .. cjson.encode(name) .. (cursor and ',"cursor":"' or ',"cursor":null')
+          .. (cursor or '') .. (cursor and '","message":' or ',"message":') .. ARGV[i + 1] .. '}'
       end
     end
   end
-  if #bodies == 0 then return outcome end
 
-  if args.durable then
-    Log.append(#sent > 0 and names or '', bodies)
-    Figures.count_messages(published, args.teams, users)
-  else
-    Tenant.emit('live', #sent > 0 and names or '', bodies)
+  if #bodies > 0 then
+    if durable then include('messages/log').append(names, bodies, tag) else Tenant.emit('live', names, bodies) end
+    if notifying and #notifying > 0 then include('events/missed').add_jobs(notifying) end
+    if sent and #sent > 0 then Events.record_all('send', sent) end
+    if Ids then Ids.sweep_if_due() end
+    if durable or Ids then Tenant.save_head() end
   end
-  if #notifying > 0 then include('events/missed').add_jobs(notifying) end
-  if #sent > 0 then include('events/events').record_all('send', sent) end
-  return outcome
+  return {taken, epoch, first, tag, now, verdicts}
 end)

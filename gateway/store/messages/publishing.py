@@ -1,7 +1,7 @@
 """The one path by which messages enter a tenant's order, from backends and from clients."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -19,7 +19,6 @@ from gateway.store.store import TenantScope
 # Redis drops a subscriber to which one script publishes too much, however fast that subscriber reads.
 _SLICE_BYTES = 128 * KIB
 _SLICE_MESSAGES = 500
-_BYTES_PER_TEAM = 64  # each is counted for its figures, so a slice names only so many
 _BYTES_PER_JOB = 2 * KIB  # a `notify_offline` message has its recipients copied
 
 _REFUSALS: dict[str, type[GatewayError]] = {"forbidden": Forbidden, "stale": Stale}
@@ -64,20 +63,24 @@ class _Verdict(msgspec.Struct):
     """Without either of the above it is a duplicate, and this is the place of the first if that was durable."""
 
 
-class _Outcome(NamedTuple):
-    taken: int
-    before: Cursor
-    tag: str
-    verdicts: list[tuple[int, _Verdict]]
-
-
 class _Post(msgspec.Struct, gc=False):
     outgoing: Outgoing
     sender: Sender | None
     job: missed.Job | Literal[False]
 
 
-_PUBLISH = Script("messages/publish", _Outcome, grows=True)
+class _Published(NamedTuple):
+    taken: int
+    epoch: str
+    seq: int
+    """Of the log, before these messages."""
+    tag: str
+    at_ms: int
+    verdicts: list[tuple[int, _Verdict]]
+
+
+_LIVE = Receipt(None, False)
+_PUBLISH = Script("messages/publish", _Published, grows=True)
 _AUTHORIZE = Script[_Verdict | bool]("messages/authorize", _Verdict | bool)  # type: ignore[arg-type]
 
 
@@ -99,29 +102,29 @@ async def publish_one(scope: TenantScope, outgoing: Outgoing, sender: Sender | N
     return result
 
 
-async def publish_many(scope: Scope, batch: Sequence[Outgoing]) -> list[Receipt]:
+async def publish_many(scope: TenantScope, batch: Sequence[Outgoing]) -> list[Receipt]:
     """In order, with one call for each of its `slices`."""
     receipts: list[Receipt] = []
     # Said for the whole batch, so that a stale tenant refuses it before any part is published.
     to_teams = any(outgoing.message.teams for outgoing in batch)
     for part in slices(batch):
-        jobs = [each.message.notify_offline and missed.describe(each.message) for each in part]
+        posts = [_Post(each, None, each.message.notify_offline and missed.describe(each.message)) for each in part]
         try:
-            results = await _call(scope, part, {"to_teams": to_teams, "notify": any(jobs) and jobs})
+            results = await _publish(scope, posts, {"to_teams": True} if to_teams else {})
         except Stale as error:
             if receipts:  # `Stale` would say that nothing was published
                 raise Unavailable(f"Only the first {len(receipts)} messages were published. {error}") from None
             raise
         receipts += [result for result in results if isinstance(result, Receipt)]
-        if any(jobs):
-            await missed.report_offline(scope, [job for job in jobs if job])
+        if jobs := [post.job for post in posts if post.job]:
+            await missed.report_offline(scope, jobs)
     return receipts
 
 
 async def authorize(scope: Scope, sender: Sender, teams: Sequence[str], action: Action, **args: object) -> None:
     """Refuses as publishing would, and counts the action, but publishes no message."""
-    args |= {"teams": teams, "action": action, "rate": _packed_rate(sender.rate)}
-    while isinstance(verdict := await scope.run(_AUTHORIZE, {**args, "sender": _packed(sender)}), _Verdict):
+    args |= {"action": action, "rate": _packed_rate(sender.rate)}
+    while isinstance(verdict := await scope.run(_AUTHORIZE, {**args, "sender": _packed(sender, teams)}), _Verdict):
         _apply_verdict(sender, verdict)
     sender.is_counted, sender.routes = True, ()
 
@@ -135,7 +138,7 @@ def slices(batch: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
     size = 0
     for outgoing in batch:
         body, message = outgoing.body, outgoing.message
-        size += (weight := len(body) + _BYTES_PER_TEAM * len(message.teams) + _BYTES_PER_JOB * message.notify_offline)
+        size += (weight := len(body) + _BYTES_PER_JOB * message.notify_offline)
         if part and (size > _SLICE_BYTES or len(part) == _SLICE_MESSAGES or message.durable != part[0].message.durable):
             yield part
             part, size = [], weight
@@ -144,37 +147,59 @@ def slices(batch: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
         yield part
 
 
-async def _commit(key: tuple[TenantScope, bool], posts: list[_Post]) -> list[Receipt | _Verdict]:
-    part = [posts[0].outgoing] if len(posts) == 1 else next(slices(post.outgoing for post in posts))
-    senders, jobs = [post.sender for post in posts[: len(part)]], [post.job for post in posts[: len(part)]]
-    args: dict[str, object] = {"notify": any(jobs) and jobs}
-    if first := next(filter(None, senders), None):  # a store's clients all have the same rate for one kind of send
-        args |= {"rate": _packed_rate(first.rate), "senders": [each is not None and _packed(each) for each in senders]}
-    return await _call(key[0], part, args)
+def _commit(key: tuple[TenantScope, bool], posts: list[_Post]) -> Awaitable[list[Receipt | _Verdict]]:
+    if len(posts) > 1:
+        posts = posts[: len(next(slices(post.outgoing for post in posts)))]
+    return _publish(key[0], posts, {})
 
 
 _GROUPS = GroupCommit(_commit)
 
 
-async def _call(scope: Scope, part: list[Outgoing], args: dict[str, object]) -> list[Receipt | _Verdict]:
-    bodies, messages = [each.body for each in part], [each.message for each in part]
-    durable, ids = messages[0].durable, [message.id or "" for message in messages]
-    args |= {"durable": durable, "ids": any(ids) and ids, "teams": [message.teams for message in messages]}
-    taken, (epoch, seq, _), tag, listed = await scope.run(_PUBLISH, args, *bodies)
-    verdicts, results = dict(listed), list[Receipt | _Verdict]()
+async def _publish(scope: TenantScope, posts: list[_Post], args: dict[str, object]) -> list[Receipt | _Verdict]:
+    """One call. It has a result for each post that the script took."""
+    durable, bodies = posts[0].outgoing.message.durable, []
+    if not durable:
+        args["live"] = True
+    for post in posts:
+        bodies.append(post.outgoing.body)
+        message = post.outgoing.message
+        if message.id and "ids" not in args:
+            args["ids"] = [each.outgoing.message.id or False for each in posts]
+        if not message.teams and "teamless" not in args:
+            args["teamless"] = [not each.outgoing.message.teams for each in posts]
+        if post.job and "notify" not in args:
+            args["notify"] = [each.job for each in posts]
+        if post.sender and "senders" not in args:  # a store's clients all have the same rate for one kind of send
+            args["rate"] = _packed_rate(post.sender.rate)
+            args["senders"] = [
+                _packed(each.sender, each.outgoing.message.teams) if each.sender else False for each in posts
+            ]
+    taken, epoch, seq, tag, at_ms, listed = await scope.run(_PUBLISH, args, *bodies)
+
+    verdicts, figures = dict(listed), scope.store.figures
+    results: list[Receipt | _Verdict] = []
+    tally = figures.tally(scope.name, epoch, at_ms) if durable and len(verdicts) < taken else None
     for position in range(taken):
-        if (verdict := verdicts.get(position)) is None:
-            seq += 1
-            results.append(Receipt(format_cursor(epoch, seq, tag) if durable else None, False))
-        elif verdict.refusal or verdict.routes:
-            results.append(verdict)
+        if verdict := verdicts.get(position):
+            is_duplicate = not (verdict.refusal or verdict.routes)
+            results.append(
+                Receipt(str(verdict.original) if verdict.original else None, True) if is_duplicate else verdict
+            )
+        elif tally:
+            seq, post = seq + 1, posts[position]
+            tally.count_message(post.outgoing.message.teams, post.sender.user if post.sender else None)
+            results.append(Receipt(format_cursor(epoch, seq, tag), False))
         else:
-            results.append(Receipt(str(verdict.original) if verdict.original else None, True))
+            results.append(_LIVE)
+    if figures.prompt_writes and tally:
+        figures.prompt_writes -= 1
+        await figures.write_last()
     return results
 
 
-def _packed(sender: Sender) -> tuple[object, ...]:
-    packed = sender.user, sender.issued_at, not sender.is_counted
+def _packed(sender: Sender, teams: Sequence[str]) -> tuple[object, ...]:
+    packed = sender.user, sender.issued_at, teams, not sender.is_counted
     return (*packed, sender.routes) if sender.routes else packed
 
 

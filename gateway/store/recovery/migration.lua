@@ -1,4 +1,5 @@
--- Brings a tenant from the previous stored format to the present one. Each step is short.
+-- Brings a tenant from an earlier stored format to the present one. Each step is short.
+local Events = include('events/events')
 local History = include('access/history')
 local Log = include('messages/log')
 local Tenant = include('tenant')
@@ -19,7 +20,8 @@ local function set_access_floor()
 end
 
 local function rename(old_kind, kind, name)
-  if exists(key(old_kind, name)) then call('RENAME', key(old_kind, name), key(kind, name)) end
+  call('COPY', key(old_kind, name), key(kind, name), 'REPLACE')
+  call('UNLINK', key(old_kind, name))
 end
 
 -- The old nodes' attachments stay, so that their users go offline as usual when those nodes' leases end.
@@ -31,11 +33,35 @@ local function rename_attachments()
   end
 end
 
-function Migration.from_format_1()
-  rename_attachments()
+local function from_format_1()
   set_access_floor()
   -- Format 1 did not keep `server` up to date, so a different one is no sign of a loss.
-  Tenant.save({format = '2', server = Tenant.record.server == args.server and args.server or 'format 1'})
+  if Tenant.record.server ~= args.server then Tenant.save({server = 'format 1'}) end
+end
+
+local function from_format_2()
+  local record = Tenant.record
+  rename_attachments()
+  include('tenants/revocations').note_newest()
+
+  for _, field in ipairs({'seq', 'written', 'log_bytes'}) do record[field] = Tenant.number(field) end
+  record.log_credit, record.log_due, record.ids_credit, record.ids_due = 0, 0, 0, 0
+  record.ids_spilled = now + include('messages/ids').WINDOW_MS -- each id had a key of its own, as a spilled one has now
+  Tenant.save_head()
+  call('HDEL', Tenant.KEY, 'seq', 'tag', 'written', 'log_bytes', 'oldest_bytes')
+  -- The messages and events up to these numbers cannot be found by their ids.
+  Tenant.save({unindexed_seq = record.seq, unindexed_event = Events.stream().seq})
+
+  -- The ledger did not tell live-only sends from others, or one user's from another's.
+  local ledger = cmsgpack.unpack(call('HGET', Events.STATE, 'ledger') or '')
+  if ledger then include('events/ledger').count_anew(tonumber(string.match(ledger.through, '%d+$'))) end
+  call('HDEL', Events.STATE, 'written', 'bytes', 'oldest_at')
+end
+
+function Migration.run()
+  if Tenant.record.format == '1' then from_format_1() end
+  from_format_2()
+  Tenant.save({format = Tenant.FORMAT})
   Tenant.emit('restart') -- nodes of the older version stop delivering, since they cannot attach again
 end
 

@@ -5,12 +5,11 @@ local Attachment = include('presence/attachment')
 local Events = include('events/events')
 local History = include('access/history')
 local Losses = include('recovery/losses')
-local Migration = include('recovery/migration')
 local Revocations = include('tenants/revocations')
 local Tenant = include('tenant')
 
 local record, verdict = Tenant.record, args.verdict
-if record and record.format == '1' then Migration.from_format_1() end
+if record and record.format ~= Tenant.FORMAT then include('recovery/migration').run() end
 Revocations.prune()
 Losses.check(args.seen)
 

@@ -44,14 +44,10 @@ function Revocations.latest()
   return found[1] or '', tonumber(found[2]) or 0
 end
 
-local newest, old_key_of_all
-
--- Whether `check` refuses the token, for a script that asks about many and revokes none.
--- Most tokens are newer than every entry, which spares looking their user up.
-function Revocations.refuses(user, issued_at)
-  if not newest then newest, old_key_of_all = seconds(select(2, Revocations.latest())), old_key(hash_of()) end
-  local may_be_refused = issued_at <= newest or call('EXISTS', old_key_of_all, old_key(hash_of(user))) > 0
-  return may_be_refused and Revocations.check(user, issued_at)
+-- The tenant's field `revoked` has the latest `iat` that any entry refuses, which spares newer tokens the look-up.
+function Revocations.note_newest()
+  local record = key('tenant')
+  if exists(record) then call('HSET', record, 'revoked', seconds(select(2, Revocations.latest()))) end
 end
 
 function Revocations.prune()
@@ -62,6 +58,7 @@ end
 -- Scores only rise, so that the highest is always the latest revocation.
 local function add(kind, user, latest)
   call('ZADD', KEY, math.max((clock[1] + args.leeway + 1) * MICRO + clock[2], latest + 1), kind .. ' ' .. hash_of(user))
+  Revocations.note_newest()
 end
 
 -- `kind` is 'disconnected' or 'erased'.
@@ -79,6 +76,7 @@ function Revocations.restore(entry, score)
     if found and tonumber(found) >= score then return false end
   end
   call('ZADD', KEY, score, renew)
+  Revocations.note_newest()
   return true
 end
 
@@ -86,6 +84,7 @@ function Revocations.import(hash)
   local refused_until = call('GETDEL', old_key(hash))
   local kind = hash == hash_of() and 'erased' or 'disconnected'
   if refused_until then call('ZADD', KEY, 'GT', refused_until * MICRO, kind .. ' ' .. hash) end
+  Revocations.note_newest()
 end
 
 -- Leaves only the revocation of the whole tenant, which covers those of its users.

@@ -1,0 +1,35 @@
+-- Finds a message by its sender and id: for 15 minutes to refuse a duplicate, and after that for as long as the log or
+-- the events hold it. KEY maps a digest of the two to the places of such messages, packed in a row, the newest first.
+-- A place is {time in ms, seq or 0, tag, the number of its `send` event or 0}. That of a `notify_offline` message goes
+-- on with its job's name and the ids of its `missed` events.
+--
+-- id_sweep.lua removes what nothing holds any more. An id that is still in its 15 minutes then spills into an expiring
+-- key of its own, so that a flood cannot make the hash larger than the log and the events.
+local Tenant = include('tenant')
+local Ids = {KEY = key('message-ids'), WINDOW_MS = 900000}
+
+-- `sender` is '' for a backend.
+function Ids.digest(sender, id)
+  return redis.sha1hex(Tenant.record.epoch .. sender .. '\n' .. id)
+end
+
+-- Records a message's place, unless it is a duplicate. Then it returns true, and the first one's cursor or false.
+-- The caller ends with `sweep_if_due`, and saves the head.
+function Ids.remember(digest, place)
+  local record, packed = Tenant.record, cmsgpack.pack(place)
+  local spilled = now < record.ids_spilled and call('GET', key('message-id', digest))
+  if spilled then return true, cmsgpack.unpack(spilled) or false end
+  if call('HSETNX', Ids.KEY, digest, packed) == 0 then
+    local earlier = call('HGET', Ids.KEY, digest)
+    local at, seq, tag = unpack((cmsgpack.unpack(earlier)))
+    if at > now - Ids.WINDOW_MS then return true, seq > 0 and {record.epoch, seq, tag} end
+    call('HSET', Ids.KEY, digest, packed .. earlier)
+  end
+  record.ids_credit = record.ids_credit - 1
+end
+
+function Ids.sweep_if_due()
+  if Tenant.record.ids_credit < 0 or now >= Tenant.record.ids_due then include('messages/id_sweep').sweep() end
+end
+
+return Ids
