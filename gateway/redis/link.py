@@ -39,6 +39,7 @@ class Link(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, writer.transport)
         self._reader = hiredis.Reader(replyError=partial(parse_error, role, address))
         self._waiting: deque[asyncio.Future[Any]] = deque()
+        self._unwritten: list[bytes] = []
         self._loop = asyncio.get_running_loop()
         self._deadline = deadline
         self._silent_ticks = 0
@@ -57,11 +58,9 @@ class Link(asyncio.Protocol):
         return bool(self._waiting)
 
     def call(self, *command: Argument) -> asyncio.Future[Any]:
-        """Sends the command at once. Calls made before any is awaited share a round trip."""
+        """Sends the command in this turn of the loop or the next. Calls made before any is awaited share a round trip."""
         self._write(command)
         reply = self._loop.create_future()
-        # A caller may leave at the first failure, and need not hear of the others.
-        reply.add_done_callback(mark_seen)
         self._waiting.append(reply)
         if self._watchdog is None:
             self._watchdog = self._loop.call_later(self._deadline / _WATCHDOG_TICKS, self._watch)
@@ -104,7 +103,19 @@ class Link(asyncio.Protocol):
             self.close("Redis closed it")
         if self.lost:
             raise LinkLost(*self.lost.args)
-        self._transport.write(hiredis.pack_command(command))  # type: ignore[arg-type]
+        packed = hiredis.pack_command(command)  # type: ignore[arg-type]
+        if not self._waiting and not self._unwritten:
+            self._transport.write(packed)
+            return
+        # On a busy link the commands of one turn share a system call, here and in Redis.
+        if not self._unwritten:
+            self._loop.call_soon(self._flush)
+        self._unwritten.append(packed)
+
+    def _flush(self) -> None:
+        commands, self._unwritten = self._unwritten, []
+        if not self._transport.is_closing():
+            self._transport.write(b"".join(commands))
 
     def _read_replies(self) -> None:
         while (reply := self._reader.gets()) is not False:
@@ -114,8 +125,13 @@ class Link(asyncio.Protocol):
         if not self._waiting:
             return self.close(f"it sent {reply!r} though no command was waiting")
         future = self._waiting.popleft()
-        if not future.cancelled():
-            future.set_exception(reply) if isinstance(reply, Exception) else future.set_result(reply)
+        if future.cancelled():
+            pass
+        elif isinstance(reply, Exception):
+            future.set_exception(reply)
+            mark_seen(future)  # a caller may leave at the first failure, and need not hear of the others
+        else:
+            future.set_result(reply)
         if isinstance(reply, NotPrimary):  # behind a DNS name or a Service, only a new connection finds the primary
             self.close("it is a replica")
         return None

@@ -1,5 +1,7 @@
 """The one path of what a client says to a team, whichever way it came. From `prepare` on, it is the SDK's too."""
 
+import msgspec
+
 from gateway.protocol import requests
 from gateway.protocol.errors import BadRequest
 from gateway.protocol.limits import Limits, Rate
@@ -34,7 +36,8 @@ class Publisher:
         fields: dict[str, object] = {"teams": request.teams, "durable": request.durable, "data": request.data}
         if request.id is not None:
             fields["id"] = request.id
-        outgoing = publishing.prepare(fields, self._limits)
+        # The fields came from JSON, so they need none of the checks that `prepare` makes of Python's values.
+        outgoing = publishing.prepare(msgspec.json.encode(fields), self._limits)
         action: publishing.Action = "send" if request.durable else "live"
         scope, sender = self._store.tenant(identity.tenant), self._sender(identity, action)
         if self._approver:
