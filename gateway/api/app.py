@@ -17,8 +17,9 @@ from gateway.api.bodies import read_body
 from gateway.api.context import Context
 from gateway.api.errors import error, no_such_call, refusal
 from gateway.api.keys import holds_key, needs_key
+from gateway.api.pages import page_router
 from gateway.api.router import ApiRouter, Route
-from gateway.api.routes import access, activity, console, health, messages, presence, segments, tenants
+from gateway.api.routes import access, activity, health, messages, presence, segments, tenants
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.limits import KIB
 from gateway.scheduling.pool import FairPool
@@ -27,7 +28,8 @@ from gateway.sdk.portal import current_portal
 _log = structlog.get_logger()
 
 # Routes are tried in order, so the busiest comes first.
-_ROUTERS = [topic.router for topic in (messages, access, presence, segments, activity, tenants, health, console)]
+_ROUTERS = [topic.router for topic in (messages, access, presence, segments, activity, tenants, health)]
+_ROUTERS.append(page_router("console"))
 _BULK_BYTES = 128 * KIB
 _CALLS, _BULK_CALLS, _WAITING_CALLS = 4000, 32, 10_000
 """Calls that are served at once, of which one tenant gets 444 and 8; and calls that may wait for each kind."""

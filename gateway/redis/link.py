@@ -58,7 +58,7 @@ class Link(asyncio.Protocol):
         return bool(self._waiting)
 
     def call(self, *command: Argument) -> asyncio.Future[Any]:
-        """Sends the command in this turn of the loop or the next. Calls made before any is awaited share a round trip."""
+        """Sends the command by the loop's next turn. Calls made before any is awaited share a round trip."""
         self._write(command)
         reply = self._loop.create_future()
         self._waiting.append(reply)

@@ -1,15 +1,22 @@
-"""The connections that one process holds, and whether it has room for more."""
+"""The connections that one process holds, whether it has room for more, and the caps on their unsent bytes."""
 
 import time
+from collections.abc import Iterable
 from typing import Protocol
 
 from gateway.protocol.frames import Close
+from gateway.routing.turns import in_turns
 from gateway.routing.warnings import warn
-from gateway.sockets.outbox import Outbox
+from gateway.sockets import metrics
+from gateway.sockets.outbox import PIECE_BYTES, Outbox
 
 _SPARE_CONNECTIONS = 16
 """Accepted beyond the limit, to answer health checks and to tell clients to try again."""
 _PATIENCE_WHEN_FULL = 1.0
+"""Seconds after which a full node drops a connection that has shown no token."""
+_GRACE = 1.0
+"""A burst can pass the cap faster than any client reads, so a socket gets this long to come back under it."""
+_FRAMES_EXAMINED = 32
 
 
 class Peer(Protocol):
@@ -31,9 +38,9 @@ class Peer(Protocol):
 class Registry:
     def __init__(self, capacity: int) -> None:
         self.peers: dict[Peer, None] = {}
-        """In the order of their arrival, in which a sweep misses the CPU's cache less often."""
+        """A dict keeps the order of arrival, and a sweep in that order has fewer cache misses than one over a set."""
         self.anonymous: dict[Peer, float] = {}
-        """Those without a verified token, oldest first, and when they came."""
+        """The peers without a verified token, oldest first, and when each came."""
         self.stalled: set[Outbox] = set()
         """The outboxes that cannot simply be written out."""
         self.sessions = 0
@@ -77,3 +84,29 @@ class Registry:
     def _evict(self, peer: Peer) -> None:
         self.remove(peer)
         peer.abort()
+
+
+async def too_slow(stalled: Iterable[Outbox], now: float, per_socket: int, per_process: int) -> list[Outbox]:
+    """The outboxes to close. Past the process's cap, they are those that have gone longest without progress."""
+    sizes = {outbox: outbox.measure(now) async for outbox in in_turns([*stalled]) if outbox.stall}
+    over_cap: list[Outbox] = []
+    shared: set[int] = set()
+    total = 0
+    by_progress = sorted(sizes, key=lambda outbox: -outbox.stall.progressed_at if outbox.stall else 0)
+    async for outbox in in_turns(by_progress):
+        stall, size = outbox.stall, sizes[outbox]
+        if stall is None:
+            continue
+        stall.over_cap_since = (stall.over_cap_since or now) if size > per_socket else None
+        # A large frame is one object however many wait for it, so it counts once.
+        charge = size
+        for frame in (stall.piece, *outbox.frames[:_FRAMES_EXAMINED]):
+            if len(frame) > PIECE_BYTES:
+                charge -= len(frame) if id(frame) in shared else 0
+                shared.add(id(frame))
+        if now - (stall.over_cap_since or now) >= _GRACE or total + max(charge, 0) > per_process:
+            over_cap.append(outbox)
+        else:
+            total += max(charge, 0)
+    metrics.UNSENT_BYTES.set(total)
+    return over_cap

@@ -14,11 +14,10 @@ from gateway.protocol.frames import Close
 from gateway.routing.turns import in_turns
 from gateway.routing.warnings import warn
 from gateway.sockets import metrics
-from gateway.sockets.caps import too_slow
 from gateway.sockets.handshake import WebSocketEndpoint
 from gateway.sockets.http import HttpConnection, HttpRequest, Response
 from gateway.sockets.origins import Origins
-from gateway.sockets.registry import Peer
+from gateway.sockets.registry import Peer, too_slow
 from gateway.sockets.services import Services
 from gateway.sockets.session import SWEEP_INTERVAL, SessionProtocol
 from gateway.sockets.sse import SseEndpoint

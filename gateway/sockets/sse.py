@@ -77,7 +77,7 @@ class SseEndpoint:
             connection.respond(Response(HTTPStatus.METHOD_NOT_ALLOWED, b"Use GET or POST.\n", {"Allow": _METHODS}))
 
     async def _get(self, connection: HttpConnection, request: HttpRequest) -> None:
-        """Stock clients give up at any status but 200. So whatever may pass is said in a `close` frame instead."""
+        """Stock clients give up at any status but 200. So a passing failure gets 200 and a `close` frame."""
         try:
             login, confirms = _parse_query(request)
             identity = await self._authenticate(request)

@@ -99,6 +99,17 @@ async def test_only_its_own_user_can_use_a_stream(acme, node, other_node, stream
         assert (await post(node, own, **request))[0] == 403
 
 
+async def test_a_revoked_token_is_told_when_a_new_one_gets_in(acme, node, dial):
+    token = make_token(acme.name, "ada")
+    await acme.disconnect("ada")
+    socket = await dial(node)
+    await socket.send(op="auth", token=token)
+    for peer in socket, await open_stream(node, token):
+        refusal = await peer.receive()
+        assert (refusal["op"], refusal["reason"], await peer.close_code()) == ("error", "revoked", 4401)
+        assert 0 < refusal["retry_after"] <= 12
+
+
 async def test_a_stream_ends_with_its_token_unless_it_is_renewed(acme, node, other_node, stream):
     brief = {"iat": int(time.time()) - 60, "exp": int(time.time()) - 6}
     bob, ada = [await stream(node, acme, user, post_to=other_node, **brief) for user in ("bob", "ada")]
