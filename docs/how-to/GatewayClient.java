@@ -195,7 +195,7 @@ public final class GatewayClient implements Closeable {
             confirm(from, frame.getLong("number"));
         } else if (op.equals("error")) {
             // After a disconnect, the gateway says how long even new tokens will be refused.
-            retryAfterMs = retryAfterMs(frame);
+            if (frame.optString("reason").equals("revoked")) retryAfterMs = retryAfterMs(frame);
         } else if (op.equals("welcome")) {
             String user = frame.getString("tenant") + "\n" + frame.getString("user");
             if (identity == null) identity = user;

@@ -135,7 +135,9 @@ class Subscriptions:
     ) -> asyncio.Task[None]:
         """`unheard` are those of the names that the gateway lacks until it answers."""
         held, catch_up = self._select(names), _CatchUp(cursor, matcher(names))
-        check = {"check": True} if cursor is not None and not after_break else {}
+        # After a break, a team that is heard already has been caught up, unless an earlier request gets to it first.
+        may_be_behind = not after_break or any(name in self._unfinished for name in names)
+        check = {"check": True} if cursor is not None and may_be_behind else {}
 
         def build() -> Fields | None:
             if cursor is not None:

@@ -170,6 +170,24 @@ async def test_a_filter_too_large_for_one_frame_or_url_is_restored_whole(start, 
     assert [frame["revoked"] for frame in frames if frame["op"] == "access"] == [teams[-1:]]
 
 
+async def test_a_cursor_given_during_a_break_hides_no_loss_from_a_filter_that_is_restored_in_parts(start, relay, acme):
+    teams = [f"{number:03}" + "é" * 100 for number in range(200)]
+    await acme.grant("developers", teams[-1:])
+    ada = await start(subscribe={})
+    await ada.subscribe(teams=teams)
+    await go_offline(ada, relay)
+    await publish_to_each(acme, teams[-1])
+    asking = asyncio.create_task(ada.subscribe(teams=teams[-1:], cursor=await acme.cursor()))
+    await asyncio.sleep(0)
+    await ada.typing("eng")  # by its return, the client has taken the call before it
+    relay.heal()
+    await asking
+    await until(ada, "welcome")
+    while (frame := await receive(ada))["op"] not in ("message", "gap"):  # whichever request came first
+        pass
+    assert teams[-1] in frame.get("teams", [frame.get("data")])
+
+
 async def test_a_message_to_a_tab_reaches_only_that_client_also_after_a_break(start, relay, acme):
     one, other = await start(), await start(tab="chosen")
     assert one.tab != other.tab == "chosen"

@@ -120,7 +120,8 @@ export class Subscriptions {
   #subscribe(names, unheard, cursor, afterBreak) {
     const held = this.#select(names);
     const catchUp = { cursor, isCovered: matcher(names), seen: new Set() };
-    const check = (cursor !== undefined && !afterBreak) || undefined;
+    // After a break, a team that is heard already has been caught up, unless an earlier request gets to it first.
+    const check = (cursor !== undefined && (!afterBreak || names.some((name) => this.#unfinished.has(name)))) || undefined;
     const build = () => {
       const wanted = this.#stillHeld(held);
       if (cursor !== undefined) this.#catchUps.add(catchUp);
