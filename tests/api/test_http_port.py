@@ -241,6 +241,9 @@ async def test_every_call_works_behind_nginx_under_a_prefix(
             base_url=base, headers={"Authorization": f"Bearer {API_KEY}"}, trust_env=False
         ) as proxied:
             assert [(await proxied.get(path)).status_code for path in ("/healthz", "/metrics")] == [200, 200]
+            bare = await proxied.get(base, follow_redirects=True)
+            assert (bare.status_code, bare.url) == (200, f"{base}/")
+            assert (await proxied.get(f"{node.api_url}/gateway")).headers["Location"] == "/gateway/"
             for method, template in await calls_of(proxied):
                 path = re.sub("{.*?}", f"{acme.name}%2F1" if keeps_prefix else acme.name, template)
                 assert (await proxied.request(method, path)).status_code in (200, 400), path

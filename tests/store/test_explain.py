@@ -23,7 +23,7 @@ async def company(acme):
         ("cy", "eng", False, False, "they are in sales, and the team is granted to developers, leads."),
         ("dee", "eng", False, False, "they are in no group, and the team is granted to developers, leads."),
         ("Ada", "eng", False, False, "the tenant has no such user. Ids are compared exactly."),
-        ("ada", "ops", False, False, "the team is granted to no group."),
+        ("ada", "ops", False, False, "the tenant has no such team. Ids are compared exactly."),
     ],
 )
 async def test_each_answer_has_its_reason(acme, company, user, team, read, write, reason):

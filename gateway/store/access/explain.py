@@ -85,7 +85,7 @@ def _reason(facts: _Facts, user: str, team: str) -> str:
     if facts.granted and not facts.granted_to:
         return f"{cannot} the team has only direct members, and they are not one."
     if not facts.granted_to:
-        return f"{cannot} the team is granted to no group."
+        return f"{cannot} the tenant has no such team. Ids are compared exactly."
     groups = _some(facts.groups) if facts.groups else "no group"
     return f"{cannot} they are in {groups}, and the team is granted to {_some(facts.granted_to)}."
 
