@@ -1,5 +1,6 @@
 """The commands. Each is imported only when it is run."""
 
+import signal
 import sys
 
 from cyclopts import App
@@ -24,6 +25,7 @@ RENAMED |= {"ingest": "cost --tenants 1 --callers 1000", "approval": "interfaces
 if __name__ == "__main__":
     if (old := "".join(sys.argv[1:2])) in RENAMED:
         sys.exit(f"`{old}` is now `{RENAMED[old]}`.")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Terminated."))  # so that the servers are stopped too
     try:
         app()
     except SetupError as error:

@@ -39,8 +39,8 @@ def compare(
     servers
         gateway, gateway-sse, bun, socketio, python-socketio, nchan, or all.
     workloads
-        standard, small, overlap, durable, churn, uncached, narrowed, direct, large, everyone, tenants, chat, steep,
-        quiet, tiny, or all.
+        standard, small, overlap, durable, churn, uncached, narrowed, direct, large, everyone, tenants, chat, even,
+        steep, quiet, tiny, or all.
     sockets
         Run each workload with each of these numbers of sockets, instead of its own.
     rounds

@@ -26,7 +26,7 @@ class Client:
     ) -> None:
         self.transcript = transcript
         self.restless = True
-        """While it is, it also leaves, subscribes and enters teams of its own accord."""
+        """Whether the client leaves, subscribes and enters teams at random. It stops when the run settles."""
         self.latest = -1
         """The number of the last message received."""
         self.entries = Entries()

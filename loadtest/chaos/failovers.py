@@ -75,8 +75,8 @@ class _Failovers:
 
         async def inject(target: Target) -> None:
             await asyncio.to_thread(fail_over, target.random.choice(_HASH_TAGS))
-            # Back before its successor is announced, the old server is primary again for a moment, with old data.
-            # Back late, it shows that delivery does not need it.
+            # If the old server returns at once, it is briefly primary again, with old data.
+            # If it returns late, the run shows that delivery recovers without it.
             await asyncio.sleep(0 if comes_back_at_once else target.random.choice((0, TARGET_SECONDS)))
             await asyncio.to_thread(redis.heal)
 

@@ -24,10 +24,10 @@ class Target:
     without_sockets: Callable[[], AbstractAsyncContextManager[None]]
     """Keeps the clients of one tenant away."""
     write_more: Callable[[], Awaitable[object]]
-    """Waits for the writes that a crash is to lose at least."""
+    """Waits until the writers have made the fewest writes that a crash should lose."""
 
     async def wait(self, longest: float = 2 * LINK_TIMEOUT) -> None:
-        """By default as often shorter than the deadline of a link as longer."""
+        """A random time. By default, half of the waits are longer than a link's timeout."""
         await asyncio.sleep(self.random.uniform(0, longest))
 
 

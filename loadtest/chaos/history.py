@@ -129,7 +129,7 @@ class History:
         return message if message.data == frame["data"] and (frame["op"], frame.get("from")) == origin else None
 
     def is_lost_at(self, step: int, later: int) -> bool:
-        """Follows what Redis remembered back from the later step. What one server lost, the next may have again."""
+        """Whether Redis lacked `step` at the `later` one. A later failover can bring back what an earlier one lost."""
         for survived, noticed in reversed(self.losses):
             if noticed < later:
                 if survived + 1 < step < noticed:

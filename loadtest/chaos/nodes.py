@@ -8,16 +8,8 @@ from loadtest.harness.gateway_process import Gateway
 
 LINK_TIMEOUT = 1.0
 LEASE_SECONDS = 2
-OPTIONS = [
-    "--redis-timeout",
-    LINK_TIMEOUT,
-    "--lease-seconds",
-    LEASE_SECONDS,
-    "--heartbeat",
-    2,
-    "--max-connects",
-    10_000,
-]
+OPTIONS = ["--redis-timeout", LINK_TIMEOUT, "--lease-seconds", LEASE_SECONDS]
+OPTIONS += ["--heartbeat", 2, "--max-connects", 10_000]
 OPTIONS += ["--drain-delay", 0.1, "--drain-spread", 0.3, "--drain-timeout", 3]
 
 

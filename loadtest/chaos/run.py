@@ -19,7 +19,7 @@ from loadtest.options import chosen
 
 SETTLE_EVERY = 8
 PAUSES = (0, 0.3, 1, 3)
-"""Seconds before a fault. After the longest, no earlier fault can explain what this one does."""
+"""Seconds before a fault. The longest outlasts the checker's grace, so that some faults stand alone."""
 STALL = "stall of the machine"
 
 
@@ -119,7 +119,7 @@ def _plan(faults: Sequence[Fault], count: int, random: Random) -> Iterator[list[
 
 
 async def _note_stalls(record: Record) -> None:
-    """On a machine that is this busy, links time out with no fault injected."""
+    """Records each stall of this process as an incident, since on so busy a machine the nodes' links time out too."""
     while True:
         began = monotonic()
         await asyncio.sleep(0.05)

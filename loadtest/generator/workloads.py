@@ -79,6 +79,7 @@ WORKLOADS = {
         sample=500,
         budgets_ms=(100,),
     ),
+    "even": Workload(skew=0, budgets_ms=(1000, 100, 25)),
     "steep": Workload(skew=1),
     "quiet": replace(_SMALL, skew=0, sample=2_000, rate=100),
     "tiny": Workload(users=400, sockets=60, groups=40, teams=10, team_sockets=15, sample=20, rate=200),

@@ -5,7 +5,7 @@ import pytest
 
 from loadtest.capacity.report import summary
 from loadtest.capacity.rounds import Round
-from loadtest.capacity.search import PRECISION, bracket, next_rate
+from loadtest.capacity.search import bracket, next_rate, precision
 from loadtest.capacity.sizing import Costs, Goal, footprint, saturation
 from loadtest.generator.bench import Connected, Step, backlog_growth
 from loadtest.generator.check import Faults
@@ -64,7 +64,7 @@ def test_the_search_brackets_each_budget_from_any_guess(guess):
         steps.append(queue_step(rate))
         assert len(steps) < 25
     for budget_ms, limit in limits.items():
-        assert limit / PRECISION / 1.001 <= bracket(steps, budget_ms)[0].messages_per_second <= limit
+        assert limit / precision(budget_ms) / 1.001 <= bracket(steps, budget_ms)[0].messages_per_second <= limit
 
 
 def test_a_ratio_is_given_with_its_range_through_the_workloads():

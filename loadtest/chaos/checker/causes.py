@@ -9,7 +9,7 @@ from typing import NamedTuple
 from loadtest.chaos.history import Closure, History, Incident, Loss, Message, Record
 
 GRACE_SECONDS = 2
-"""How long after a node delivers again one of its deadlines may still run out."""
+"""A timeout that began during a fault may expire this long after the node delivers again."""
 
 
 class Period(NamedTuple):
@@ -48,7 +48,7 @@ class Causes:
         return history.log_messages is not None and logged >= history.log_messages
 
     def explain_closure(self, closure: Closure) -> bool:
-        """A removal may be lost, or only a node that was out of action could have shown that none is."""
+        """Whether Redis may have lost a removal, or the node that could prove otherwise was out of action."""
         has_other_evidence = self._record.appendonly or self._record.has_replicas
         return any(
             self._may_have_lost_removal(loss) or (self.stopped_a_node(loss) and not has_other_evidence)
@@ -107,7 +107,7 @@ class Causes:
                 yield Period(incident.began, self._recovered(node, self._history.step_at(incident.ended)))
 
     def _behind(self, loss: Loss) -> list[Incident]:
-        """The fault that caused it. There is none if Redis failed over by itself, as it can on a busy machine."""
+        """The fault that caused the loss. There is none if Redis failed over by itself, as it can on a busy machine."""
         noticed = Period(self._history.time_of(loss.noticed - 1), self._history.time_of(loss.noticed + 1))
         return [
             incident
@@ -132,14 +132,14 @@ class Causes:
         return loss.survived == loss.noticed - 1 and any(incident.keeps_data for incident in self._behind(loss))
 
     def _may_reset(self, loss: Loss) -> bool:
-        """Data may be lost, or only a node that was out of action could have shown that none is."""
+        """Whether Redis may have lost data, or the node that could prove otherwise was out of action."""
         if self.stopped_a_node(loss) and (self._record.has_replicas or not self._record.appendonly):
             return True
         steps = self._history.steps[loss.survived + 1 : loss.noticed + 1]
         return not self._kept_data(loss) and any(step.stores for step in steps)
 
     def _may_have_lost_removal(self, loss: Loss) -> bool:
-        """In any tenant, since the evidence is kept by server."""
+        """A lost removal of any tenant counts, since the gateway keeps one record of removals for each server."""
         return not self._kept_data(loss) and any(
             step.removes
             for history in self._record.histories

@@ -22,7 +22,7 @@ class Owed:
         """`delivered` holds the messages that any client got."""
         counts, arrivals = self._reader.verdict.counts, self._received.arrivals
         for message in self._history.messages:
-            # Once a later message has come, this one no longer can.
+            # Messages come in order, so the arrival of a later one ends the wait for this one.
             settled = arrivals.get(message.number) or self._passed(message.number)
             if not (settled and message.answer == "ok" and self._is_owed(message, settled)):
                 continue
@@ -72,7 +72,7 @@ class Owed:
         return any_between(received.gaps, published, told_by) or any_between(received.welcomes, settled, told_by)
 
     def _was_rolled_back(self, message: Message, settled: float, was_delivered: bool) -> bool:
-        """Only a node that saw a message can know that Redis lost it, and it may take until it has recovered to say."""
+        """Only a node that saw a message can report its loss, and that gap may come as late as the node's recovery."""
         history = self._history
         return any(
             0 < loss.survived < message.step <= loss.noticed <= history.step_at(settled) + 1

@@ -33,14 +33,14 @@ class Reader:
         return self.transcript.user in targets.get("exclude", ()) or targets.get("tab", tab) != tab
 
     def steps_of(self, message: Message, arrival: float) -> list[Step]:
-        """Those in which Redis may have accepted the message."""
+        """The steps in which Redis may have accepted the message."""
         if self.causes.has_known_place(message):
             return [self.history.steps[message.step]]
         published = self.history.time_of(message.step)
         return self.steps_seen(published, arrival) if message.sender else self.history.steps_between(published, arrival)
 
     def steps_seen(self, start: float, end: float) -> list[Step]:
-        """Those whose access a node may have found in Redis meanwhile. In a switchover it may ask either server."""
+        """The steps whose access a node may have found in Redis meanwhile, in a switchover on either server."""
         for period in self.causes.losses.values():
             if period.overlaps(start, end):
                 start, end = min(start, period.start), max(end, period.end)

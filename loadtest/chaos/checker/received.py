@@ -21,7 +21,7 @@ class Received:
         self.gaps: list[float] = []
         """The times of the gaps that had a cause. Only those excuse anything."""
         self.reloads: list[float] = []
-        """Those of them that tell the client to reload."""
+        """Those gaps that tell the client to reload."""
         self._history, self._causes = reader.history, reader.causes
         self._had: set[int] = set()
         """The arrivals, and what catch-ups brought."""
@@ -128,7 +128,7 @@ class Received:
             self._last_durable = message
 
     def _may_repeat(self, message: Message, first: float, time: float) -> bool:
-        """Only a message that was published around a loss may, and only behind a gap."""
+        """Only a message that was published around a loss may come again, and only behind a gap."""
         if not self._causes.switchover_at(self._history.time_of(message.step)):
             return False
         is_reloaded, is_resumed = (any_between(times, first, time) for times in (self.reloads, self.welcomes))

@@ -8,7 +8,7 @@ from loadtest.chaos.history import History, Record
 
 TARGET_SECONDS = 5
 WITNESS_SECONDS = 6
-"""For so long a new primary waits for a node that is down."""
+"""How long a new primary waits for a node that is down."""
 
 
 def check_recoveries(record: Record, verdict: Verdict) -> None:
