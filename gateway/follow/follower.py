@@ -13,23 +13,25 @@ from typing import Any
 import anyio
 import psycopg
 import structlog
+from psycopg import sql
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
-from gateway.follow import health, lease, metrics
-from gateway.follow.database import cause_of, connect_options
+from gateway.follow import monitoring
+from gateway.follow.database import LeaseLost, cause_of, connect_options, fetch, release_lease, renew_lease
 from gateway.follow.leader import Leader
 from gateway.follow.outbox import OutboxTable
-from gateway.follow.queries import Queries, QueryFailed
-from gateway.follow.refresh import on_thread
+from gateway.follow.queries import Queries, QueryFailed, on_thread
+from gateway.follow.resources import SYNCS_AT_ONCE, WorkerResources
 from gateway.follow.settings import FollowSettings
-from gateway.follow.worker import LOADS_AT_ONCE, WorkerResources
+from gateway.follow.setup import SETUP_VERSION
 from gateway.protocol.errors import GatewayError, Misconfigured
 from gateway.sdk.backend import Backend
 from gateway.store import claims
 
+_RUN_SETUP = "Run the SQL that `gateway follow --setup` prints."
 _SILENT_SECONDS = 5
 _OUTBOX_CONNECTIONS = 4
-_QUERY_CONNECTIONS = LOADS_AT_ONCE + 3  # so that loads cannot keep refreshes waiting
+_QUERY_CONNECTIONS = SYNCS_AT_ONCE + 4  # syncs and the comparison always leave some for refreshes
 
 _log = structlog.get_logger()
 
@@ -53,9 +55,11 @@ class Follower:
             stack.callback(self._backend.abandon)
             signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
             if sys.platform != "win32":
-                signal.signal(signal.SIGHUP, signal.SIG_IGN)  # it has no key to read again
+                signal.signal(
+                    signal.SIGHUP, signal.SIG_IGN
+                )  # nodes reload their secrets on it, and the follower has none
             if listener:
-                await stack.enter_async_context(health.serving(listener, self._why_unready, self._update_metrics))
+                await stack.enter_async_context(monitoring.serving(listener, self._why_unready, self._update_metrics))
             try:
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(self._check_redis)
@@ -74,11 +78,11 @@ class Follower:
         return None
 
     def _update_metrics(self) -> None:
-        metrics.LEADER.set(bool(self._leader))
+        monitoring.LEADER.set(bool(self._leader))
         if self._leader:
             self._leader.update_metrics()
         else:
-            for gauge in metrics.LAG, metrics.HELD, metrics.ALARMS:
+            for gauge in monitoring.LAG, monitoring.HELD, monitoring.ALARMS:
                 gauge.set(0)
 
     def _record_health(self, server: str, error: BaseException | None = None) -> None:
@@ -111,7 +115,7 @@ class Follower:
                     while not await self._renew(connection):
                         await anyio.sleep(self._pause)
                     await self._lead(connection)
-            except* lease.LeaseLost:
+            except* LeaseLost:
                 _log.warning("Another follower has taken over")
             except* psycopg.Error as errors:
                 self._record_health("PostgreSQL", _first(errors))
@@ -122,12 +126,16 @@ class Follower:
             await connection.execute(
                 "SELECT FROM gateway.outbox, gateway.leader, gateway.tenants, gateway.set_aside LIMIT 0"
             )
+            [(version,)] = await fetch(connection, sql.SQL("SELECT gateway.setup_version()"))
+        except psycopg.errors.UndefinedFunction:
+            version = 1
         except psycopg.errors.InsufficientPrivilege as error:
             cure = "Grant the role USAGE on the schema gateway, and ALL on its tables."
             raise Misconfigured(f"The outbox cannot be read: {cause_of(error)}. {cure}") from None
         except psycopg.ProgrammingError as error:
-            cure = "Run the SQL that `gateway follow --setup` prints."
-            raise Misconfigured(f"The database has no outbox: {cause_of(error)}. {cure}") from None
+            raise Misconfigured(f"The database has no outbox: {cause_of(error)}. {_RUN_SETUP}") from None
+        if version < SETUP_VERSION:
+            raise Misconfigured(f"The outbox was set up by an older version. {_RUN_SETUP} It keeps the waiting rows.")
         async with AsyncExitStack() as stack:
             try:
                 if queries := self._open_queries(stack):
@@ -139,11 +147,11 @@ class Follower:
 
     async def _renew(self, connection: psycopg.AsyncConnection[Any]) -> bool:
         if not self._failures.get("Redis"):
-            leads = await lease.renew(connection, self._id, self._settings.leader_seconds)
-        else:  # it leads on only until a follower that reaches Redis takes over
-            leads = bool(self._leader) and await lease.renew(connection, self._id, 0)
-        [(count,)] = await (await connection.execute("SELECT count(*) FROM gateway.set_aside")).fetchall()
-        metrics.SET_ASIDE.set(count)
+            leads = await renew_lease(connection, self._id, self._settings.leader_seconds)
+        else:  # a lease of no time lets any follower that reaches Redis take over
+            leads = bool(self._leader) and await renew_lease(connection, self._id, 0)
+        [(count,)] = await fetch(connection, sql.SQL("SELECT count(*) FROM gateway.set_aside"))
+        monitoring.SET_ASIDE.set(count)
         self._record_health("PostgreSQL")
         return leads
 
@@ -155,13 +163,13 @@ class Follower:
             queries = self._open_queries(stack)
             tasks = await stack.enter_async_context(anyio.create_task_group())
             resources = WorkerResources(self._backend, OutboxTable(pool, self._id), queries, tasks)
-            self._leader = Leader(resources, self._settings, self._options)
+            self._leader = Leader(resources, self._settings)
             stack.callback(setattr, self, "_leader", None)
             _log.info("Leading")
             tasks.start_soon(self._leader.run)
             while await self._renew(connection):
                 await anyio.sleep(self._pause)
-            raise lease.LeaseLost
+            raise LeaseLost
 
     def _open_queries(self, stack: AsyncExitStack) -> Queries | None:
         if not self._settings.members:
@@ -174,7 +182,7 @@ class Follower:
         """Spares the next leader the wait for the lease to end."""
         with anyio.move_on_after(2, shield=True), suppress(psycopg.Error):
             async with await psycopg.AsyncConnection.connect(**self._options) as connection:
-                await lease.release(connection, self._id)
+                await release_lease(connection, self._id)
 
 
 async def _close(pool: AsyncConnectionPool[Any]) -> None:

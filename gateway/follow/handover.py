@@ -1,21 +1,34 @@
-"""Handing messages and changes over to Redis, each once.
+"""Handing a batch of rows over to Redis, each once.
 
 Every write stores, in the same step, which rows of its batch are done. Whoever claims the tenant next reads that and
 takes those rows out of the outbox. A batch leaves the outbox before the next begins, so Redis need remember only one.
+
+A new kind of row needs a function in `setup.sql`, and a method in `_HANDLERS`.
 """
 
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
 from itertools import groupby
+from typing import NamedTuple
 
 import msgspec
 import structlog
 
+from gateway.follow import links
 from gateway.follow.outbox import OutboxTable
-from gateway.follow.rows import Completed, Row
+from gateway.follow.queries import on_thread
+from gateway.follow.rows import APPLY, PUBLISH, REFRESH, REPAIR, Completed, OutboxRow
+from gateway.follow.schedule import Schedule
+from gateway.protocol.changes import Change
 from gateway.protocol.errors import BadRequest
-from gateway.protocol.limits import Limits
+from gateway.protocol.limits import KIB, Limits
 from gateway.sdk.tenant import Tenant
+from gateway.store.access.changes import apply_changes
 from gateway.store.claims import Claim
 from gateway.store.messages import publishing
+
+_BYTES_WITHOUT_THREAD = 64 * KIB
+_BYTES_PER_LINK = 16
 
 _log = structlog.get_logger()
 
@@ -23,16 +36,16 @@ _log = structlog.get_logger()
 class RowFailed(Exception):
     """A row that may remove access cannot take effect, so the tenant's later messages must wait."""
 
-    def __init__(self, row: Row, cause: Exception) -> None:
+    def __init__(self, id: int, cause: object) -> None:
         super().__init__(str(cause))
-        self.row = row
+        self.id = id
 
 
 class _BatchProgress(msgspec.Struct, array_like=True):
     newest: float
     rows: list[int]
     applying: tuple[int, int] | None = None
-    """The id of the `apply` that is under way, and the position of its change that is."""
+    """The id of the row whose changes are under way, and the position of the first of these."""
 
 
 def parse_progress(stored: str) -> Completed:
@@ -41,54 +54,120 @@ def parse_progress(stored: str) -> Completed:
     return Completed(progress.newest, progress.rows, changes)
 
 
+class _RowChange(NamedTuple):
+    id: int
+    position: int
+    change: Change
+
+
+@dataclass
 class Handover:
-    """One batch of `publish` and `apply` rows."""
+    tenant: Tenant
+    claim: Claim
+    outbox: OutboxTable
+    limits: Limits
+    schedule: Schedule
+    _done: Completed = field(default_factory=lambda: Completed(0))
 
-    def __init__(self, tenant: Tenant, claim: Claim, outbox: OutboxTable, limits: Limits, rows: list[Row]) -> None:
-        self._tenant = tenant
-        self._claim = claim
-        self._outbox = outbox
-        self._limits = limits
-        self._rows = rows
-        self._done = Completed(max(row.queued_at for row in rows))
-
-    async def run(self) -> None:
+    async def run(self, rows: list[OutboxRow]) -> None:
+        """The refreshes among the rows must be in the schedule."""
+        self._done.newest = max(row.queued_at for row in rows)
+        rows = [row for row in rows if row.id not in self.schedule.postponed]
         try:
-            for are_messages, rows in groupby(self._rows, lambda row: row.kind == "publish"):
-                await (self._publish if are_messages else self._apply)([*rows])
+            for handler, alike in groupby(rows, lambda row: _HANDLERS.get(row.kind, Handover._refuse)):
+                await handler(self, [*alike])
         except RowFailed:
-            await self._outbox.settle(self._tenant.name, self._done)
+            await self._settle()
             raise
-        await self._outbox.settle(self._tenant.name, self._done)
+        await self._settle()
 
-    async def _publish(self, rows: list[Row]) -> None:
+    async def _settle(self) -> None:
+        if ids := self.schedule.with_postponed(self._done.rows):
+            await self.outbox.settle(self.tenant.name, Completed(self._done.newest, ids))
+            self.schedule.forget(ids)
+
+    async def _refuse(self, rows: list[OutboxRow]) -> None:
+        raise RowFailed(rows[0].id, f"The kind {rows[0].kind!r} is unknown. Upgrade bitmap-gateway, or delete the row.")
+
+    async def _publish(self, rows: list[OutboxRow]) -> None:
         ids, batch = [], []
         for row in rows:
             try:
-                batch.append(publishing.prepare(row.body.encode(), self._limits))
+                batch.append(publishing.prepare(row.body.encode(), self.limits))
                 ids.append(row.id)
             except BadRequest as error:
-                await self._outbox.set_aside(self._tenant.name, row, str(error))
-                _log.error("A message was set aside", tenant=self._tenant.name, row=row.id, cause=str(error))
+                await self.outbox.set_aside(self.tenant.name, row.id, str(error))
+                _log.error("A message was set aside", tenant=self.tenant.name, row=row.id, cause=str(error))
         for part in publishing.slices(batch):  # a slice is one step in Redis
             self._done.rows += ids[: len(part)]
             del ids[: len(part)]
             self._store_with_next_write()
-            await publishing.publish_many(self._tenant.scope, part)
+            await publishing.publish_many(self.tenant.scope, part)
 
-    async def _apply(self, rows: list[Row]) -> None:
+    async def _change_access(self, rows: list[OutboxRow]) -> None:
+        size = sum(len(row.body) + _BYTES_PER_LINK * len(self.schedule.moves_at(row.id)) for row in rows)
+        is_large = size > _BYTES_WITHOUT_THREAD  # other tenants must not wait while it is read
+        groups, failure = await on_thread(self._read_changes, rows) if is_large else self._read_changes(rows)
+        ids = [row.id for row in rows if not failure or row.id < failure.id]
+        for group in groups:
+            await self._apply(group, ids)
+        self._done.rows += ids
+        if failure:
+            raise failure
+
+    def _read_changes(self, rows: list[OutboxRow]) -> tuple[list[list[_RowChange]], RowFailed | None]:
+        """The changes up to the first row that cannot be read, and that row's failure."""
+        found, failure = list[_RowChange](), None
         for row in rows:
-            # A change can take many steps, so it counts as done only with the write that follows it. Until then
-            # nothing else has happened, and repeating it changes nothing.
             try:
-                for position, change in row.changes().items():
-                    self._store_with_next_write((row.id, position))
-                    await self._tenant.apply([change])
+                if row.reads_queries:
+                    row.part()  # one that cannot be read is not in the schedule
+                changes = {} if row.reads_queries else row.changes()
             except BadRequest as error:
-                raise RowFailed(row, error) from None
-            self._done.rows.append(row.id)
+                failure = RowFailed(row.id, error)
+                break
+            changes.update(enumerate(links.as_changes(self.schedule.moves_at(row.id)), max(changes, default=-1) + 1))
+            found += (_RowChange(row.id, position, change) for position, change in changes.items())
+        return [*_repeatable_groups(found)], failure
+
+    async def _apply(self, group: list[_RowChange], unfinished: list[int]) -> None:
+        """A group can take many steps in Redis, so it counts as done only with the write that follows it."""
+        first = group[0]
+        earlier = [id for id in unfinished if id < first.id]
+        self._done.rows += earlier
+        del unfinished[: len(earlier)]
+        self._store_with_next_write((first.id, first.position))
+        try:
+            await apply_changes(self.tenant.scope, (each.change for each in group))
+        except BadRequest as error:
+            if first.id == group[-1].id:
+                raise RowFailed(first.id, error) from None
+            for _, of_row in groupby(group, lambda each: each.id):  # to find out which row it was
+                await self._apply([*of_row], unfinished)
 
     def _store_with_next_write(self, applying: tuple[int, int] | None = None) -> None:
-        self._claim.progress = msgspec.json.encode(
-            _BatchProgress(self._done.newest, self._done.rows, applying)
-        ).decode()
+        self.claim.progress = msgspec.json.encode(_BatchProgress(self._done.newest, self._done.rows, applying)).decode()
+
+
+_HANDLERS: dict[str, Callable[[Handover, list[OutboxRow]], Awaitable[None]]] = {
+    PUBLISH: Handover._publish,
+    **dict.fromkeys([APPLY, REFRESH, REPAIR], Handover._change_access),
+}
+
+
+def _repeatable_groups(changes: list[_RowChange]) -> Iterator[list[_RowChange]]:
+    """Cuts the list wherever a link would be set twice. Repeating a group after a crash then undoes nothing."""
+    group, touched, wildcards = list[_RowChange](), set[links.Link](), set[links.Link]()
+    for each in changes:
+        its_links = links.effects(each.change).keys()
+        its_wildcards = {*map(links.wildcard, its_links)}
+        if not (
+            touched.isdisjoint(its_links) and touched.isdisjoint(its_wildcards) and wildcards.isdisjoint(its_links)
+        ):
+            yield group
+            group, touched, wildcards = [], set(), set()
+        group.append(each)
+        touched.update(its_links)
+        wildcards |= its_wildcards
+    if group:
+        yield group

@@ -1,35 +1,62 @@
 """The application's queries, each narrowed to a tenant or to a part of it. They block, so they run on threads."""
 
+import hashlib
 import re
 import reprlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import anyio.to_thread
+import msgspec
 import psycopg
 from psycopg import sql
 from psycopg_pool import ConnectionPool
 
-from gateway.follow.database import cause_of
+from gateway.follow.database import AFTER_OUTBOX, BEFORE_OUTBOX, cause_of
 from gateway.follow.outbox import OutboxPosition
-from gateway.follow.plan import RefreshPlan
-from gateway.follow.rows import Part, Row
+from gateway.follow.rows import OutboxRow, Part
+from gateway.follow.schedule import Backlog
 from gateway.follow.settings import FollowSettings
 from gateway.protocol.errors import BadRequest, GatewayError
-from gateway.sdk.acl.access import Access, Table, read_tables
+from gateway.sdk.acl.access import Access, CheckedSource, Table, read_tables
 from gateway.sdk.acl.columns import DIRECT, GRANTS, MEMBERS, Columns
 from gateway.sdk.acl.postgres import BEGIN_SNAPSHOT, cure_for, positions
+
+T = TypeVar("T")
 
 _ROWS_PER_FETCH = 10_000
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _FINAL_SEMICOLON = re.compile(r";\s*(?:--.*\s*)*+$")  # possessive, or a line of dashes takes exponential time
 _BEGIN = BEGIN_SNAPSHOT + "SET LOCAL statement_timeout = {}; SET LOCAL jit = off;"
+# A failover keeps all of these. A dump that is restored, elsewhere or in place, does not.
+_IDENTITY = """
+    SELECT system_identifier, oid, 'gateway.outbox'::regclass::oid, current_schemas(false)::text
+    FROM pg_control_system(), pg_database WHERE datname = current_database()
+"""
+
+
+async def on_thread(function: Callable[..., T], *arguments: object) -> T:
+    return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
 
 
 class QueryFailed(GatewayError):
     """One of the application's queries failed, or gave a row that is no access."""
+
+
+@dataclass
+class Reading(CheckedSource):
+    """What one snapshot showed."""
+
+    access: Access
+    backlog: Backlog
+    source: str = ""
+    """For a whole tenant, a digest of the queries' text and the database's identity."""
+
+    def read(self) -> Access:
+        return self.access
 
 
 class _Column(NamedTuple):
@@ -131,30 +158,37 @@ class Queries:
                         )
         return found - {None}
 
-    def read(self, tenant: str, part: Part | None = None) -> Access:
+    def read(self, tenant: str, part: Part | None = None) -> Reading:
+        """Leaves the backlog empty."""
         with self._snapshot() as connection:
-            return self._read(connection, tenant, part)
+            return self._reading(connection, tenant, part, Backlog((), (), self.has_direct))
 
-    def read_whole(self, position: OutboxPosition) -> tuple[Access, RefreshPlan]:
-        """A tenant's access, and the waiting rows that a sync to it makes unnecessary."""
+    def read_whole(self, position: OutboxPosition, planned: Container[int]) -> Reading:
         with self._snapshot() as connection:
-            plan = self._plan(connection, position)
-            plan.cover_all()
-            return self._read(connection, position.tenant, None), plan
+            return self._reading(connection, position.tenant, None, self._backlog(connection, position, planned))
 
-    def read_part(self, position: OutboxPosition) -> tuple[Access, RefreshPlan]:
-        """The part that the tenant's waiting refreshes name. Nothing is read if the plan `is_whole`."""
+    def read_new_part(self, position: OutboxPosition, planned: Container[int]) -> Reading:
+        """Reads the backlog's `part`, or no access if that is the whole tenant."""
         with self._snapshot() as connection:
-            plan = self._plan(connection, position)
-            while not plan.is_whole:
-                if not plan.widen(found := self._read(connection, position.tenant, plan.part)):
-                    return found, plan
-            return Access(), plan
+            backlog = self._backlog(connection, position, planned)
+            return self._reading(connection, position.tenant, backlog.part or Part(), backlog)
 
-    def _plan(self, connection: psycopg.Connection[Any], position: OutboxPosition) -> RefreshPlan:
-        return RefreshPlan(
-            [*map(Row._make, connection.execute(position.queued_access(), binary=True))], self.has_direct
-        )
+    def _backlog(
+        self, connection: psycopg.Connection[Any], position: OutboxPosition, planned: Container[int]
+    ) -> Backlog:
+        cursor = connection.execute(sql.SQL(BEFORE_OUTBOX) + position.backlog() + sql.SQL(f"; {AFTER_OUTBOX}"))
+        while cursor.rownumber is None:
+            cursor.nextset()
+        return Backlog(map(OutboxRow._make, cursor), planned, self.has_direct)
+
+    def _reading(
+        self, connection: psycopg.Connection[Any], tenant: str, part: Part | None, backlog: Backlog
+    ) -> Reading:
+        reading = Reading(self._read(connection, tenant, part), backlog)
+        if part is None:
+            source = connection.execute(_IDENTITY).fetchall(), [query.text for query in self._queries]
+            reading.source = hashlib.sha256(msgspec.json.encode(source)).hexdigest()
+        return reading
 
     def _read(self, connection: psycopg.Connection[Any], tenant: str, part: Part | None) -> Access:
         row = None

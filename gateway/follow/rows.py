@@ -6,12 +6,15 @@ import msgspec
 
 from gateway.protocol import json
 from gateway.protocol.changes import Change, parse_changes
-from gateway.protocol.errors import BadRequest
 from gateway.protocol.ids import parse_ids
+
+PUBLISH, APPLY, REFRESH = "publish", "apply", "refresh"
+REPAIR = "repair"
+"""The follower's own refresh, for differences that no row reported. It never delays an addition that a row did."""
 
 
 class Part(msgspec.Struct, forbid_unknown_fields=True):
-    """Everything in a tenant's access that names one of these. With none, the whole tenant."""
+    """Everything in a tenant's access that names one of these."""
 
     users: set[str] = set()
     groups: set[str] = set()
@@ -30,26 +33,27 @@ _PART = msgspec.json.Decoder(Part)
 _CHANGES = msgspec.json.Decoder(list[Any])
 
 
-class Row(NamedTuple):
+class OutboxRow(NamedTuple):
     id: int
     kind: str
-    """`publish`, `apply` or `refresh`."""
     body: str
     transaction: str
     queued_at: float
     changes_done: list[int]
 
-    def part(self) -> Part:
-        """What a `refresh` names."""
+    @property
+    def reads_queries(self) -> bool:
+        return self.kind in (REFRESH, REPAIR)
+
+    def part(self) -> Part | None:
+        """What a refresh or repair names, or None for the whole tenant."""
         part = json.decode(_PART, self.body.encode(), "refresh")
         for ids, kind in (part.users, "user"), (part.groups, "group"), (part.teams, "team"):
             parse_ids(ids, kind)
-        return part
+        return part or None
 
     def changes(self) -> dict[int, Change]:
         """What is left to do of an `apply`, by position."""
-        if self.kind != "apply":
-            raise BadRequest(f"The kind {self.kind!r} is unknown. Upgrade bitmap-gateway, or delete the row.")
         changes, done = parse_changes(json.decode(_CHANGES, self.body.encode(), "changes")), set(self.changes_done)
         return {position: change for position, change in enumerate(changes) if position not in done}
 

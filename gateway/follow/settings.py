@@ -16,8 +16,8 @@ class FollowSettings:
     """A query for tenant,team,user[,write]. Without it, direct members are left alone."""
     sync_seconds: float = 60
     """Pause between two rounds that compare every tenant with the queries."""
-    poll_seconds: float = 0.1
-    """Pause between two looks at the outbox when no NOTIFY comes."""
+    poll_seconds: float = 0.08
+    """Longest pause between two looks at the outbox. While rows are coming, it is 4 ms."""
     query_timeout: float = 120
     """Seconds after which one of the queries counts as failed."""
     leader_seconds: float = 5

@@ -3,52 +3,34 @@
 import copy
 import math
 import time
-from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Literal
 
 import anyio
 import psycopg
 import structlog
-from anyio.abc import TaskGroup
 
-from gateway.follow import refresh
-from gateway.follow.database import cause_of
+from gateway.follow.database import LeaseLost, cause_of
 from gateway.follow.handover import Handover, RowFailed, parse_progress
-from gateway.follow.lease import LeaseLost
-from gateway.follow.outbox import Arrival, OutboxPosition, OutboxTable
-from gateway.follow.queries import Queries, QueryFailed
-from gateway.follow.rows import Row
-from gateway.follow.slots import LoadSlots
+from gateway.follow.outbox import NewRows, OutboxPosition
+from gateway.follow.queries import Queries, QueryFailed, on_thread
+from gateway.follow.refresh import Refresher
+from gateway.follow.resources import WorkerResources
+from gateway.follow.rows import OutboxRow
+from gateway.follow.schedule import Schedule
 from gateway.protocol.errors import BadRequest, Conflict, GatewayError, RedisFull, Stale, TooManyRemovals, Unavailable
-from gateway.sdk.backend import Backend
+from gateway.scheduling.backoff import Backoff
 from gateway.sdk.tenant import Tenant
 from gateway.store import claims
 from gateway.store.access.changes import finish_interrupted
 
-LOADS_AT_ONCE = 3
-_BATCHES_AT_ONCE = 64
 _SECONDS_AFTER_RESET = 0.5
 """For the nodes to attach again. What is published before that is covered by the reset, and not delivered."""
 
-LoadReason = Literal["missing", "outdated"]
-"""Redis has no such tenant; or it is unclaimed, stale, has lost a write, or its failed sync is due again."""
+Finding = Literal["missing", "outdated"]
+"""Redis has no such tenant; or it is unclaimed, is not loaded, has lost a write, or its failed sync is due again."""
 
 _log = structlog.get_logger()
-
-
-@dataclass
-class WorkerResources:
-    """What all tenants' workers use."""
-
-    backend: Backend
-    outbox: OutboxTable
-    queries: Queries | None
-    tasks: TaskGroup
-    loads: LoadSlots = field(default_factory=lambda: LoadSlots(LOADS_AT_ONCE))
-    batches: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(_BATCHES_AT_ONCE, fast_acquire=True))
-    """Bounds the memory that messages take."""
-    busy: set["TenantWorker"] = field(default_factory=set)
 
 
 class TenantWorker:
@@ -58,6 +40,8 @@ class TenantWorker:
         self.name = name
         self.is_followed = False
         """Whether its access comes from the queries. The follower syncs no other tenant by itself."""
+        self.is_busy = False
+        self.has_sockets = False
         self.waiting_since = math.inf
         self.failure: str | None = None
         """Why its rows are held."""
@@ -68,54 +52,61 @@ class TenantWorker:
         self._tenant: Tenant | None = None
         """Writes under the claim. None until it is claimed and loaded, and again after any failure."""
         self._claim: claims.Claim | None = None
-        self._must_sync = True
+        self._schedule = Schedule()
+        self._sync_at = math.inf
+        """When a sync is due, on the monotonic clock."""
+        self._sync_backoff: Backoff | None = None
+        self._has_lost_writes = False
+        """Until a sync has made up for them."""
         self._is_blocked = False
-        """Its next row failed in a way that may last, though Redis still takes removals."""
+        """Its next row cannot go on for a reason that may last, though Redis still takes removals."""
         self._removed_early: set[int] = set()
         """The waiting refreshes whose removals have been applied past that row."""
-        self.has_sockets = False
         self._first: int | None = None
-        """The lowest id that may still wait, apart from those in `_arrived`."""
+        """The lowest id that is still to be read, apart from those in `_arrived`."""
         self._arrived: int | None = None
         """The lowest id that has arrived since the step under way began."""
         self._arrived_since = math.inf
-        self._alarm_pause = 0.5
-        self._alarm_retry_at = math.inf
 
-    def offer(self, arrival: Arrival) -> None:
-        self._arrived = _lowest(self._arrived, arrival.first)
-        self._arrived_since = min(self._arrived_since, time.monotonic() - arrival.age)
+    def offer(self, new: NewRows) -> None:
+        self._arrived = _lowest(self._arrived, new.first)
+        self._arrived_since = min(self._arrived_since, time.monotonic() - new.age)
         self.waiting_since = min(self.waiting_since, self._arrived_since)
-        self._resources.loads.prioritize(self.name)
+        self._resources.syncs.prioritize(self.name)
         self._start()
 
-    def load(self) -> None:
-        """Has the tenant synced before its next row."""
-        self._tenant, self._must_sync = None, True
+    def reclaim(self) -> None:
+        """Has the tenant claimed again before its next row, and loaded or synced if it turns out to need that."""
+        self._tenant = None
         self._start()
 
-    async def inspect(self) -> LoadReason | None:
-        """Looks at the tenant in Redis, and says why it needs loading if it does."""
+    def request_sync(self) -> None:
+        self._sync_at = -math.inf
+        self.reclaim()
+
+    async def inspect(self) -> Finding | None:
+        """Looks at the tenant in Redis, and says why it needs claiming again if it does."""
         tenant, claim = self._tenant, copy.copy(self._claim)
         state = await claims.read_state(self._resources.backend.store.tenant(self.name))
         if state.exists:  # a flush also takes the record of who had sockets
             self.has_sockets = state.has_sockets
         if self.has_sockets:
-            self._resources.loads.prioritize(self.name)
-        if tenant is not self._tenant or (self in self._resources.busy and not tenant):
+            self._resources.syncs.prioritize(self.name)
+        if tenant is not self._tenant or (self.is_busy and not tenant):
             return None
         if not state.exists:
             return "missing"
-        is_current = tenant and claim and claim.is_intact(state) and not state.stale
-        return None if is_current and time.monotonic() < self._alarm_retry_at else "outdated"
+        is_loaded = not state.stale and (state.synced or self.alarm or not self.is_followed)
+        is_current = tenant and claim and claim.is_intact(state) and is_loaded
+        return None if is_current and time.monotonic() < self._sync_at else "outdated"
 
     def _start(self) -> None:
-        if self not in self._resources.busy:
-            self._resources.busy.add(self)
+        if not self.is_busy:
+            self.is_busy = True
             self._resources.tasks.start_soon(self._run, name=f"follow {self.name}")
 
     async def _run(self) -> None:
-        pause = 0.01
+        backoffs: tuple[Backoff, Backoff] | None = None
         while not self._tenant or self._first is not None or self._arrived is not None:
             try:
                 await (self._next_batch(self._tenant) if self._tenant else self._recover())
@@ -123,12 +114,11 @@ class TenantWorker:
                 raise
             except Exception as error:  # whatever it is, other tenants go on
                 self._tenant = None
-                self._is_blocked = isinstance(error, RowFailed | RedisFull)
+                self._is_blocked = isinstance(error, RowFailed | RedisFull | TooManyRemovals)
                 self._report(error)
-                pause = min(2 * pause, 1 if isinstance(error, Unavailable | Conflict | psycopg.Error) else 5)
-                await anyio.sleep(pause)
-        self._resources.busy.discard(self)
-        self.failure = None
+                for_servers, for_rows = backoffs = backoffs or (Backoff(0.02, 1), Backoff(0.02, 5))
+                await (for_servers if isinstance(error, Unavailable | Conflict | psycopg.Error) else for_rows).sleep()
+        self.is_busy, self.failure = False, None
 
     def _report(self, error: Exception) -> None:
         if (cause := cause_of(error)) != self.failure:
@@ -141,120 +131,113 @@ class TenantWorker:
         self._first, self._arrived, self._arrived_since = _lowest(self._first, self._arrived), None, math.inf
         return OutboxPosition(self.name, self._first, self._resources.outbox.snapshot)
 
+    def _backlog_position(self) -> OutboxPosition:
+        position = self._position()
+        return position._replace(first=_lowest(position.first, *self._schedule.postponed))
+
     async def _next_batch(self, tenant: Tenant) -> None:
-        resources = self._resources
+        resources, schedule = self._resources, self._schedule
         assert self._claim
         try:
             async with resources.batches:
-                rows, has_more = await resources.outbox.read(position := self._position())
-                if batch := [*takewhile(lambda row: row.kind != "refresh", rows)]:
-                    await Handover(tenant, self._claim, resources.outbox, resources.backend.limits, batch).run()
+                rows, has_more = await resources.outbox.read(self._position())
+                if batch := [*takewhile(lambda row: not schedule.needs_plan(row), rows)]:
+                    await Handover(tenant, self._claim, resources.outbox, resources.backend.limits, schedule).run(batch)
                     self._first = batch[-1].id + 1
                     self.waiting_since = max(self.waiting_since, time.monotonic() - time.time() + batch[-1].queued_at)
-            if rows and not batch:
-                await self._refresh_row(tenant, rows[0], position)
+                unplanned = rows[len(batch) : len(batch) + 1]
+                del rows, batch  # a plan may take long, and this memory is counted only while the semaphore is held
+            if unplanned:
+                await self._plan(tenant, *unplanned)
         except RowFailed as failed:
-            await resources.outbox.set_aside(self.name, failed.row, str(failed))
+            await resources.outbox.set_aside(self.name, failed.id, str(failed))
             raise
-        if len(batch) == len(rows) and not has_more:
-            self._first, self.waiting_since, self._is_blocked = None, self._arrived_since, False
-        self.failure = None
+        if not (unplanned or has_more):
+            self._first, self.waiting_since = None, self._arrived_since
+        if not unplanned:
+            self.failure, self._is_blocked = None, False
 
-    async def _refresh_row(self, tenant: Tenant, row: Row, position: OutboxPosition) -> None:
-        try:
-            row.part()
-            await self._refresh(tenant, position)
-        except (BadRequest, QueryFailed) as error:
-            raise RowFailed(row, error) from None
-
-    async def _refresh(self, tenant: Tenant, position: OutboxPosition) -> None:
-        outbox, queries = self._resources.outbox, self._resources.queries
-        if not queries:
-            raise BadRequest("A refresh needs the queries. Start gateway follow with --members and --grants.")
-        plan = await refresh.refresh(tenant, queries, position)
-        if plan.done.rows:
+    async def _plan(self, tenant: Tenant, row: OutboxRow) -> None:
+        if not (queries := self._resources.queries):
+            raise RowFailed(row.id, "A refresh needs the queries. Start gateway follow with --members and --grants.")
+        if not self.is_followed:
             await self._mark_followed()
-            await outbox.settle(self.name, plan.done)
-        if plan.is_whole:
-            self._end_alarm()
+            self.reclaim()
+            return
+        refresher = self._refresher(tenant, queries)
+        try:
+            if not await refresher.plan(self._backlog_position()):
+                async with self._resources.syncs.take(self.name, urgent=True):
+                    await refresher.sync(self._backlog_position())
+                self._end_alarm()
+        except (BadRequest, QueryFailed) as error:
+            raise RowFailed(row.id, error) from None
+
+    def _refresher(self, tenant: Tenant, queries: Queries) -> Refresher:
+        return Refresher(tenant, queries, self._resources.outbox, self._schedule)
 
     async def _mark_followed(self) -> None:
-        if not self.is_followed:
-            await self._resources.outbox.remember_tenants([self.name])
-            self.is_followed = True
+        await self._resources.outbox.remember_tenants([self.name])
+        self.is_followed = True
 
     async def _recover(self) -> None:
         resources = self._resources
+        self._first, self._schedule = self._backlog_position().first, Schedule()
         tenant = resources.backend.tenant(self.name)
-        if self.failure:  # while its shard of Redis is away, it must not keep a slot from other tenants
-            await claims.read_state(tenant.scope)
-        is_awaited = self.has_sockets or self.waiting_since < math.inf
-        async with resources.loads.take(self.name, is_awaited):
-            scope, before, progress = await claims.take(tenant.scope, self._claim)
-            is_reset = before.stale or bool(self._claim and not self._claim.is_intact(before))
-            self._must_sync |= is_reset
-            tenant.scope, self._claim = scope, scope.claim
-            if progress:
-                await resources.outbox.settle(self.name, parse_progress(progress))
-            if before.exists:
-                await finish_interrupted(scope)
-            if self._must_sync and resources.queries:
-                await self._sync(tenant, resources.queries, before)
-        if self._is_blocked and resources.queries:
-            await self._refresh_past_blocked_row(tenant, resources.queries)
+        scope, before, progress = await claims.take(tenant.scope, self._claim)
+        is_reset = before.stale or bool(self._claim and not self._claim.is_intact(before))
+        tenant.scope, self._claim = scope, scope.claim
+        if is_reset:
+            self._has_lost_writes, self._sync_at = True, -math.inf
+        if progress:
+            await resources.outbox.settle(self.name, parse_progress(progress))
+        if before.exists:
+            await finish_interrupted(scope)
+        if resources.queries:
+            refresher = self._refresher(tenant, resources.queries)
+            if self._is_blocked:
+                await self._remove_early(refresher)
+            if before.needs_load or time.monotonic() >= self._sync_at:
+                async with resources.syncs.take(self.name, self.has_sockets or self.waiting_since < math.inf):
+                    await self._sync(refresher, before)
         if is_reset:
             await anyio.sleep(_SECONDS_AFTER_RESET)
-        self._tenant, self._must_sync = tenant, False
+        self._tenant = tenant
 
-    async def _refresh_past_blocked_row(self, tenant: Tenant, queries: Queries) -> None:
-        """A refresh may take effect early, so its removals need not wait."""
-        try:
-            await self._refresh(tenant, position := self._position())
-        except (BadRequest, QueryFailed):
-            waiting = await self._resources.outbox.read_refreshes(position)
-            rows = [row for row in waiting if row.id not in self._removed_early]
-            async for row in refresh.remove_early(tenant, queries, rows):
-                self._removed_early.add(row.id)
-        except RedisFull:
-            pass  # it took the removals
+    async def _remove_early(self, refresher: Refresher) -> None:
+        """A removal may take effect early, so it need not wait behind the row that blocks the tenant."""
+        waiting = await self._resources.outbox.read_refreshes(self._backlog_position())
+        async for row in refresher.remove_early([row for row in waiting if row.id not in self._removed_early]):
+            self._removed_early.add(row.id)
 
-    async def _sync(self, tenant: Tenant, queries: Queries, before: claims.ClaimState) -> None:
+    async def _sync(self, refresher: Refresher, before: claims.ClaimState) -> None:
         """Raises if it fails and the tenant cannot be served as it is."""
         try:
-            if self.is_followed or self.name in await refresh.on_thread(queries.tenants, [self.name]):
+            if not self.is_followed and await on_thread(refresher.queries.tenants, [self.name]) >= {self.name}:
                 await self._mark_followed()
-                await self._sync_guarded(tenant, queries)
-                if before.stale and (await claims.read_state(tenant.scope)).stale:
+            if self.is_followed:
+                position = self._backlog_position()
+                await refresher.sync(position, is_load=before.needs_load, has_lost_writes=self._has_lost_writes)
+                if before.stale and (await claims.read_state(refresher.tenant.scope)).stale:
                     raise Stale("The tenant is still stale. Give --direct, or run `gateway acl trust`.")
         except (BadRequest, QueryFailed, Stale) as error:
             self._raise_alarm(error)
             if before.stale or not (before.synced or isinstance(error, TooManyRemovals)):
                 raise
         else:
+            self._has_lost_writes = False
             self._end_alarm()
-
-    async def _sync_guarded(self, tenant: Tenant, queries: Queries) -> None:
-        try:
-            plan = await refresh.sync(tenant, queries, self._position(), guarded=True)
-        except TooManyRemovals:
-            if self._first is None:
-                raise
-            await self._refresh(tenant, self._position())  # waiting refreshes may account for the removals
-            plan = await refresh.sync(tenant, queries, self._position(), guarded=True)
-        if plan.done.rows or plan.done.changes:
-            await self._resources.outbox.settle(self.name, plan.done)
 
     def _raise_alarm(self, error: Exception) -> None:
         if str(error) != self.alarm:
-            cure = " Or call gateway.refresh(tenant)." if isinstance(error, TooManyRemovals) else ""
-            self._log.error("The tenant could not be synced", cause=f"{error}{cure}")
-        self.alarm, self._alarm_pause = str(error), min(2 * self._alarm_pause, 60)
-        self._alarm_retry_at = time.monotonic() + self._alarm_pause
+            self._log.error("The tenant could not be synced", cause=str(error))
+        self._sync_backoff = self._sync_backoff or Backoff(1, 60)
+        self.alarm, self._sync_at = str(error), time.monotonic() + self._sync_backoff.next_delay()
 
     def _end_alarm(self) -> None:
         if self.alarm:
             self._log.info("The tenant is synced again")
-        self.alarm, self._alarm_pause, self._alarm_retry_at = None, 0.5, math.inf
+        self.alarm, self._sync_backoff, self._sync_at = None, None, math.inf
 
 
 def _lowest(*ids: int | None) -> int | None:

@@ -15,12 +15,12 @@ from gateway.protocol.numbers import parse_number
 DAYS_KEPT = 90
 """Of activity and of team figures, today included."""
 
-_MAX_LATITUDE = 85.05112878  # where Redis's map ends
+MAX_LATITUDE = 85.05112878  # where Redis's map ends
 _METERS = {"m": 1.0, "km": 1000.0, "mi": 1609.344, "ft": 0.3048}
 _NUMBER = r"\d{1,9}(?:\.\d{1,20})?"
 _DAYS = re.compile(r"(\d{1,9})d", re.ASCII)
-_CIRCLE = re.compile(rf"(-?{_NUMBER}),(-?{_NUMBER}),({_NUMBER})(m|km|mi|ft)", re.ASCII)
-_FORMS = "flag:beta, bucket:homepage=b, active:7d and near:13.40,52.52,5km (longitude first; m, km, mi or ft)"
+CIRCLE = re.compile(rf"(-?{_NUMBER}),(-?{_NUMBER}),({_NUMBER})(m|km|mi|ft)", re.ASCII)
+FORMS = "flag:beta, bucket:homepage=b, active:7d and near:13.40,52.52,5km (longitude first; m, km, mi or ft)"
 
 
 class _Segment(msgspec.Struct, frozen=True, cache_hash=True, tag_field="kind", tag=str.lower):
@@ -79,11 +79,11 @@ def parse_segment(text: str) -> Segment:
         if not 1 <= int(match[1]) <= DAYS_KEPT:
             raise BadRequest(f"The segment {text!r} must span 1 to {DAYS_KEPT} days, for which activity is kept.")
         return Active(int(match[1]))
-    if kind == "near" and (match := _CIRCLE.fullmatch(rest)):
+    if kind == "near" and (match := CIRCLE.fullmatch(rest)):
         if not float(match[3]):
             raise BadRequest(f"The segment {text!r} needs a radius above zero.")
         return Near(*parse_position(float(match[1]), float(match[2])), float(match[3]) * _METERS[match[4]])
-    raise BadRequest(f"The segment {reprlib.repr(text)} is malformed. The forms are {_FORMS}.")
+    raise BadRequest(f"The segment {reprlib.repr(text)} is malformed. The forms are {FORMS}.")
 
 
 def list_segments(values: Iterable[str], field: str) -> list[str]:
@@ -103,5 +103,5 @@ def parse_experiment(value: object) -> str:
 def parse_position(longitude: object, latitude: object) -> tuple[float, float]:
     return (
         parse_number(longitude, "A longitude", -180, 180),
-        parse_number(latitude, "A latitude, which follows the longitude,", -_MAX_LATITUDE, _MAX_LATITUDE),
+        parse_number(latitude, "A latitude, which follows the longitude,", -MAX_LATITUDE, MAX_LATITUDE),
     )

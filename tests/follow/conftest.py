@@ -8,8 +8,10 @@ import pytest
 from gateway.follow.setup import setup_sql
 from gateway.protocol.limits import Limits
 from loadtest.harness.follower_process import FollowerProcess
+from loadtest.harness.pgbouncer import pgbouncer
 from tests.follow.application import QUERIES, SCHEMA, Application
 from tests.support.postgres_server import PostgresServer
+from tests.support.waiting import require_program
 
 
 @pytest.fixture(scope="session")
@@ -32,3 +34,14 @@ def follow(app, shared_redis):
 
     with ExitStack() as stack:
         yield follow
+
+
+@pytest.fixture(params=["direct", "pgbouncer"])
+def route(request, app):
+    """The database's URL, and then that of a pooler in transaction mode before it."""
+    if request.param == "direct":
+        yield app.url
+    else:
+        require_program("pgbouncer")
+        with pgbouncer(app.url) as url:
+            yield url

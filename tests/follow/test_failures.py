@@ -16,15 +16,15 @@ async def test_a_bad_message_is_set_aside_and_a_failed_removal_holds_its_tenant(
     app.seed()
     app.insert("members", ("cy", "developers"))
     (other := app.of(f"{acme.name}-other")).seed()
-    follower = follow()
+    follower = follow("--max-teams", 1, "--sync-seconds", 0.2)  # a lower limit than the setup's
     await app.followed()
     ada, bob = await connect(node, acme, "ada"), await connect(node, acme, "bob")
     cy = await connect(node, acme, "cy")
 
-    app.publish("bad", teams=["eng"], only=["no such segment"])
+    app.publish("bad", teams=["eng", "ops"])
     app.publish("good")
     assert (await ada.receive())["data"] == (await bob.receive())["data"] == "good"
-    assert ["is malformed" in cause for cause in app.causes()] == [True]
+    assert ["names 2 teams" in cause for cause in app.causes()] == [True]
     app.run("DELETE FROM gateway.set_aside")
 
     app.delete("members", "user_id = 'bob'")
@@ -42,17 +42,22 @@ async def test_a_bad_message_is_set_aside_and_a_failed_removal_holds_its_tenant(
     app.delete("members", "user_id = 'bob'")
     assert (await ada.receive())["data"] == "after the refresh" and await bob.data(acme) == []
 
-    app.run("SELECT gateway.apply(%s, %s)", app.tenant, '[{"op": "leave", "group": "developers", "users": [1e2]}]')
-    app.publish("after the apply")
+    app.insert("members", ("cy", "developers"))
+    app.refresh(user_id="cy")
+    await cy.until("access")
+    app.run("SELECT gateway.enqueue(%s, 'of a later version', '')", app.tenant)
+    app.publish("after the unknown row")
     await eventually(app.causes)
-    app.insert("members", ("bob", "admins"))
-    app.refresh(user_id="bob")  # may take effect early, and so need not wait
-    await eventually(lambda: app.waiting() == 2)
-    assert (await acme.explain("bob", "eng")).groups == ["admins"]
+    app.insert("members", ("bob", "developers"))
+    app.refresh(user_id="bob")
+    app.delete("members", "user_id = 'cy'")  # as when a guest expires
+    assert (await cy.until("access"))["revoked"] == ["eng"]
+    assert not (await acme.explain("bob", "eng")).read  # only removals pass the row
     assert await ada.data(acme) == []
     app.run("DELETE FROM gateway.set_aside")
-    assert (await ada.receive())["data"] == "after the apply"
+    assert (await ada.receive())["data"] == "after the unknown row"
     await eventually(lambda: not any(map(follower.metric, ["set_aside_rows", "held_tenants", "lag_seconds"])))
+    assert await bob.data(acme) == [] and (await acme.explain("bob", "eng")).read
 
 
 async def test_row_security_fails_a_query_instead_of_emptying_the_tenant(app, acme, follow):
@@ -111,10 +116,14 @@ async def test_a_full_redis_holds_messages_but_takes_removals(app, follow, own_r
     app.publish("waits")
     app.delete("members", "user_id = 'bob'")
     app.refresh(user_id="bob")
-    await eventually(lambda: app.waiting() == 1)
     async with Backend(own_redis.url) as backend:
         acme = backend.tenant(app.tenant)
-        assert not (await acme.explain("bob", "eng")).read
+
+        async def bob_reads():
+            return (await acme.explain("bob", "eng")).read
+
+        await settles_on(bob_reads, False)
+        assert app.waiting() == 2
         own_redis.client.config_set("maxmemory", 0)
         await app.drained()
         assert (await acme.status()).published == 1

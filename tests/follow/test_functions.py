@@ -6,19 +6,28 @@ import psycopg
 import pytest
 
 from gateway import BadRequest
-from gateway.protocol.changes import parse_changes
+from gateway.follow.rows import OutboxRow
 from gateway.protocol.limits import Limits
-from gateway.protocol.messages import parse_message
-from loadtest.harness.gateway_process import run_gateway
+from gateway.protocol.messages import MessageJson, parse_message
 
 IDS = ["ada", 42, -7, 2**70, "007", "é" * 128, "é" * 129, "", "a\nb", "\x85", "\0", "\\u0000", 1.5, True, None, [], {}]
 VALUES = [*IDS, *([id] for id in IDS), ["ada", 42], False, 2**63 - 1, 2**63]
+TEXTS = ["1e2", "1E+2", "-0", "1.0", "1e200000", "1e-200000", "9" * 256, "9" * 257, "9" * 140_000, "0." + "1" * 20_000]
+TEXTS += ['"1e2,"', r'"\"1e2]"', r'"caf\u00e9,"', r'"\ud800"', '"Straße"', "01e2", "1e2e2", "1e2 1"]
+"""JSON that Python would not write, and some that is none."""
+SEGMENTS = [
+    *(f"flag:{name}" for name in ("beta", "", "a\nb", "é" * 129, "a:b=c")),
+    *(f"bucket:{rest}" for rest in ("a=b", "a=b=c", "=b", "a=", "a")),
+    *(f"active:{days}" for days in ("1d", "90d", "0d", "91d", "7", "7d\n", "\u0667d")),
+    *(f"near:{circle}" for circle in ("180,-85,0.1km", "180.1,0,1m", "0,85.1,1mi", "0,0,0.0ft", "1,2", "1,2,3")),
+    *("beta", 1, None, ["flag:a"]),
+]
 
 
 def is_accepted(call, *arguments):
     try:
         call(*arguments)
-    except (BadRequest, psycopg.errors.InvalidParameterValue):
+    except (BadRequest, psycopg.DataError):
         return False
     return True
 
@@ -31,12 +40,21 @@ def variations(valid, more_fields):
             yield from (fields | {name: value} for value in VALUES)
 
 
+def texts_in(template):
+    return [template.replace("@", text) for text in (*TEXTS, *(f"[{text}]" for text in TEXTS))]
+
+
 def test_publish_agrees_with_the_sdk(app):
     valid = [{"data": 1, "teams": ["eng"]}, {"data": None, "users": ["ada"]}, {"data": "", "all": True}]
     messages = [*variations(valid, ["exclude", "id", "durable", "notify_offline", "team"]), [], "text", None]
     messages += [{"data": 1, "teams": [*range(count)]} for count in (1000, 1001)]
     messages += [{"data": "x" * size, "all": True} for size in (2**20 - 25, 2**20 - 24)]
-    for text in map(json.dumps, messages):
+    messages += [valid[0] | {"only": [segment]} for segment in SEGMENTS]
+    messages += [valid[0] | {"only": ["flag:a"] * 8, "unless": ["flag:b"] * count} for count in (8, 9)]
+    messages += [[valid[0]], *(valid[0] | {field: 1} for field in MessageJson.__struct_fields__)]
+    texts = [*map(json.dumps, messages), *texts_in('{"teams":["eng"],"data":@}'), *texts_in('{"users":@,"data":1}')]
+    texts += [f'{{"teams":["eng"],"data":{"[" * deep}{leaf}{"]" * deep}}}' for deep in (128, 129) for leaf in ("", 1)]
+    for text in texts:
         in_sql = is_accepted(app.run, "SELECT gateway.publish('t', %s)", text)
         assert in_sql == is_accepted(parse_message, text.encode(), Limits()), text[:200]
 
@@ -51,16 +69,22 @@ def test_apply_agrees_with_the_sdk(app):
         {"op": "add", "team": "dm", "users": ["ada"]},
         {"op": "remove", "team": "dm", "users": ["ada"]},
     ]
-    for change in [*variations(valid, ["write", "version"]), *VALUES]:
-        changes = [valid[0], change]
-        in_sql = is_accepted(app.run, "SELECT gateway.apply('t', %s)", json.dumps(changes))
-        assert in_sql == is_accepted(parse_changes, changes), change
+    changes = [*variations(valid, ["write", "version"]), *VALUES]
+    changes += [valid[3] | {"groups": groups} for groups in ([*range(10_001)], [*range(10_000), "0"])]
+    texts = [json.dumps([valid[0], change]) for change in changes]
+    texts += texts_in('[{"op":"leave","group":"g","users":@}]')
+    texts += texts_in('[{"op":"set_groups","user":"ada","groups":[],"version":@}]')
+    for text in texts:
+        in_sql = is_accepted(app.run, "SELECT gateway.apply('t', %s)", text)
+        assert in_sql == is_accepted(OutboxRow(1, "apply", text, "", 0, []).changes), text[:200]
 
 
 def test_a_bad_call_names_its_cause(app):
     for call, cause in [
         ("""publish('a{b}', '{"all":true,"data":1}')""", "brace"),
         ("""publish(NULL, '{"all":true,"data":1}')""", "The tenant has the id NULL"),
+        ("""publish('', '{"teams":["eng"],"data":1}')""", 'The tenant has the id ""'),
+        ("""publish('t', '{"all":true,"only":["beta"],"data":1}')""", "The forms are flag:beta"),
         ("publish('t', NULL)", "must be a JSON object, not NULL"),
         ("publish('t', '{')", "invalid input syntax for type json"),
         ("""apply('t', '{"op":"join"}')""", "must be a JSON array"),
@@ -69,11 +93,3 @@ def test_a_bad_call_names_its_cause(app):
     ]:
         with pytest.raises(psycopg.DataError, match=cause):
             app.run(f"SELECT gateway.{call}")
-
-
-def test_the_setup_runs_again_and_keeps_what_is_queued(app):
-    app.publish(1)
-    app.run(run_gateway("follow", "--database", app.url, "--setup", "--max-teams", 1).stdout)
-    assert app.waiting() == 1
-    with pytest.raises(psycopg.DataError, match="the limit is 1"):
-        app.publish(1, teams=["eng", "ops"])

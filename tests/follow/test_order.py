@@ -11,7 +11,7 @@ from tests.support.waiting import eventually
 
 
 async def test_calls_take_effect_in_order_and_only_after_a_commit(app, acme, follow, node, connect):
-    follow("--poll-seconds", 1000, queries=())
+    follow(queries=())
     ada = await connect(node, acme, "ada")
     await app.followed()
     with app.transaction() as still_open:
@@ -73,6 +73,16 @@ async def test_rows_that_were_handed_over_but_not_deleted_are_not_repeated(app, 
     follow(queries=())
     await app.drained()
     assert await ada.frames(acme) == []
+
+
+async def test_many_changes_share_their_calls_to_redis(app, acme, follow):
+    app.apply(*({"op": "set_groups", "user": user, "groups": ["staff"]} for user in range(2000)))
+    for user in range(200):
+        app.apply(leave("staff", user))
+    follow(queries=())
+    await app.drained()
+    assert (await acme.export()).members == {"staff": {*map(str, range(200, 2000))}}
+    assert (await claims.read_state(acme.scope)).writes < 100
 
 
 async def test_a_database_that_is_made_anew_loses_no_row_to_an_old_id(app, acme, follow, node, connect):

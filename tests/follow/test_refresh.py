@@ -2,7 +2,11 @@
 
 import uuid
 
-from tests.follow.application import join, leave, revoke
+import psycopg
+
+from gateway.follow.setup import setup_sql
+from gateway.protocol.limits import Limits
+from tests.follow.application import QUERIES, SCHEMA, Application, join, leave, revoke
 from tests.support.waiting import eventually, settles_on
 
 
@@ -54,13 +58,13 @@ async def test_rows_behind_a_refresh_neither_undo_it_nor_mix_with_it(app, acme, 
 
     app.run("ALTER TABLE members RENAME TO away")  # holds the tenant at its next refresh
     app.refresh(user_id="ada")
-    app.refresh(user_id="cy")
     await eventually(app.causes)
     app.apply(join("admins", "ada"))  # she was there once, but is no longer
     app.publish("from before cy was a lead", teams=["secrets"])
     app.delete("grants", "group_id = 'leads'")
     app.apply(revoke("leads", "secrets"))
     app.insert("away", ("cy", "leads"))
+    app.refresh(user_id="cy")
     app.publish("bob's place in the order is kept")
     app.delete("away", "user_id = 'bob'")
     app.apply(leave("developers", "bob"))
@@ -78,6 +82,46 @@ async def test_rows_behind_a_refresh_neither_undo_it_nor_mix_with_it(app, acme, 
         calls.publish("not for her")
     await app.drained()
     assert await ada.data(acme) == []
+
+
+async def test_a_backlog_gives_no_access_early_after_a_change_of_leader(app, acme, follow, route, node, connect):
+    app.seed()
+    leader = follow("--leader-seconds", 0.2, database=route)
+    await app.followed()
+    ada, bob, cy, dee = [await connect(node, acme, user) for user in ("ada", "bob", "cy", "dee")]
+    leader.kill()
+
+    app.refresh(user_id="cy")
+    app.refresh()
+    app.publish("before cy joined")
+    with app.transaction() as calls:
+        calls.insert("members", ("cy", "developers"), ("cy", "launch"))
+        calls.refresh(user_id="cy")
+        calls.insert("grants", ("launch", "launch", True))
+        calls.refresh(team_id="launch")
+        calls.publish("greeting", teams=["launch"])
+        calls.refresh(user_id="cy")
+    app.refresh(user_id="ada")
+    app.publish("for all three")
+    app.delete("members", "user_id = 'bob'")
+    app.apply(leave("developers", "bob"))
+    app.publish("after bob left")
+    follower = follow(database=route)
+    await app.drained()
+    assert await ada.data(acme) == ["before cy joined", "for all three", "after bob left"]
+    assert await cy.data(acme) == ["greeting", "for all three", "after bob left"]
+    assert "after bob left" not in await bob.data(acme)
+
+    follower.process.terminate()
+    follower.process.wait()
+    app.run("SELECT gateway.publish(%s, json_build_object('teams', '{eng}'::text[], 'data', n)) "
+            "FROM generate_series(1, 1500) n", app.tenant)  # fmt: skip
+    app.insert("members", ("dee", "developers"))  # which no row reports
+    follow(database=route)
+    assert (await dee.receive())["granted"] == ["eng"]
+    app.publish("after dee joined")
+    await app.drained()
+    assert await dee.data(acme) == ["after dee joined"]
 
 
 async def test_ids_of_any_type_are_compared_exactly(app, backend, follow):
@@ -110,30 +154,52 @@ async def test_ids_of_any_type_are_compared_exactly(app, backend, follow):
     assert (await target.export()).members == {"admin": {"ada"}}
 
 
-async def test_what_no_trigger_saw_is_found_unless_it_is_too_much(app, acme, backend, follow):
+async def test_the_database_that_loaded_a_tenant_may_remove_all_of_it(app, acme, backend, follow, route):
     app.seed()
     app.insert("direct", ("eng", "guest", False))
     app.insert("members", *((f"user{number}", "staff") for number in range(30)))
     by_hand = backend.tenant(f"{acme.name}-by-hand")
     await by_hand.join("developers", ["ada"])
-    follower = follow("--sync-seconds", 0.1)
+    follower = follow("--sync-seconds", 0.1, database=route)
     await app.followed()
     await app.of(by_hand.name).followed()
 
     async def rows():
         return (await acme.export()).row_count
 
-    app.delete("direct")
-    await settles_on(rows, 33)
-    app.delete("members", "user_id = 'bob'")
-    await settles_on(rows, 32)
-    assert follower.metric("alarms") == 0
-
-    app.delete("members", "group_id = 'staff'")
-    await eventually(lambda: follower.metric("alarms") == 1)
-    await app.followed()  # messages still flow
-    assert await rows() == 32 and "30 of 31 memberships" in follower.log
-    app.refresh()
-    await settles_on(rows, 2)
-    await eventually(lambda: follower.metric("alarms") == 0)
+    for table, condition, left in ("direct", "true", 33), ("members", "group_id = 'staff'", 3), ("members", "true", 1):
+        app.delete(table, condition)
+        await settles_on(rows, left)
+    assert follower.metric("alarms") == 0 and "error" not in follower.log
     assert (await by_hand.export()).members == {"developers": {"ada"}}
+
+
+async def test_an_edited_query_or_another_database_wipes_no_tenant(postgres, app, acme, follow):
+    async def members():
+        return (await acme.export()).membership_count
+
+    async def is_refused(follower):
+        await eventually(lambda: follower.metric("alarms") == 1)
+        assert await members() == 32 and "30 of 32 memberships" in follower.log
+        assert "call gateway.refresh(tenant)" in follower.log and "--allow" not in follower.log
+
+    app.seed()
+    app.insert("members", *((f"user{number}", "staff") for number in range(30)))
+    follower = follow("--leader-seconds", 0.2)
+    await app.followed()
+    follower.kill()
+
+    with psycopg.connect(url := postgres.create_database(), autocommit=True) as connection:
+        connection.execute(setup_sql(Limits()) + SCHEMA)
+        Application(url, connection, app.tenant).seed()
+    await is_refused(follower := follow(database=url))
+    follower.kill()
+
+    edited = "--members", "SELECT * FROM members WHERE group_id <> 'staff'", *QUERIES[2:]
+    await is_refused(follower := follow("--sync-seconds", 0.1, queries=edited))
+    await app.followed()  # messages still flow
+    app.refresh()
+    await settles_on(members, 2)
+    await eventually(lambda: follower.metric("alarms") == 0)
+    app.delete("members")  # the edited query is trusted now
+    await settles_on(members, 0)

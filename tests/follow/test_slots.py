@@ -2,11 +2,11 @@
 
 import asyncio
 
-from gateway.follow.slots import LoadSlots
+from gateway.follow.resources import SyncSlots
 
 
 async def test_urgent_tenants_go_first():
-    slots, loaded = LoadSlots(1), []
+    slots, loaded = SyncSlots(1), []
 
     async def load(tenant, urgent):
         async with slots.take(tenant, urgent):

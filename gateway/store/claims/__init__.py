@@ -20,6 +20,13 @@ class ClaimState(msgspec.Struct, frozen=True):
     synced: bool = False
     """Whether a sync has completed since the tenant was created or flushed."""
     has_sockets: bool = False
+    source: str = ""
+    """What `record_source` was last given, since the tenant was created or flushed."""
+
+    @property
+    def needs_load(self) -> bool:
+        """It is stale, flushed, or new to followers."""
+        return self.stale or not (self.synced and self.token)
 
 
 class Claim(msgspec.Struct, omit_defaults=True):
@@ -51,6 +58,7 @@ class ClaimedScope(TenantScope, frozen=True):
 
 _TAKE = Script("claims/take", tuple[str, ClaimState, str])
 _STATE = Script("claims/state", ClaimState)
+_RECORD_SOURCE = Script("claims/record_source", bool)
 
 
 async def take(tenant: TenantScope, held: Claim | None = None) -> tuple[ClaimedScope, ClaimState, str]:
@@ -61,3 +69,8 @@ async def take(tenant: TenantScope, held: Claim | None = None) -> tuple[ClaimedS
 
 async def read_state(tenant: TenantScope) -> ClaimState:
     return await tenant.run(_STATE, {})
+
+
+async def record_source(tenant: TenantScope, source: str) -> None:
+    """Notes where the tenant's access comes from. `tenant` is a scope that `take` returned."""
+    await tenant.run(_RECORD_SOURCE, {"source": source})

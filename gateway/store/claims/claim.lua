@@ -1,10 +1,11 @@
 -- A follower's claim on a tenant. Its writes count only while it is the current claim, and record its progress
 -- in the same step.
--- KEY is a hash of the claim's `token`, the number of `writes` made under it, and the follower's `progress`.
+-- KEY is a hash of the claim's `token`, the number of `writes` made under it, the follower's `progress`, and
+-- the `source` of the tenant's access.
 local Tenant = include('tenant')
 local Claim = {KEY = key('claim')}
 
--- A token begins with the tenant's epoch, so that none outlives its tenant.
+-- A token or source begins with the tenant's epoch, so that none outlives its tenant.
 function Claim.is_of_this_epoch(token)
   return Tenant.record and string.find(token, Tenant.record.epoch, 1, true) == 1
 end
@@ -20,6 +21,7 @@ end
 function Claim.state()
   local token, writes = read()
   if not Tenant.record then return {token = token} end
+  local source = call('HGET', Claim.KEY, 'source') or ''
   return {
     token = token,
     writes = writes,
@@ -27,6 +29,7 @@ function Claim.state()
     stale = Tenant.is_stale(),
     synced = Tenant.number('synced') > 0,
     has_sockets = exists(key('attachments')),
+    source = Claim.is_of_this_epoch(source) and string.sub(source, #Tenant.record.epoch + 1) or '',
   }
 end
 
