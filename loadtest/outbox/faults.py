@@ -20,6 +20,7 @@ from gateway import Backend, PostgresQueries
 from loadtest.harness.follower_process import FollowerProcess
 from loadtest.harness.gateway_process import Gateway
 from loadtest.harness.local_redis import RedisServer
+from loadtest.harness.pgbouncer import pgbouncer
 from loadtest.harness.postgres_server import PostgresServer
 from loadtest.measuring.tables import print_table
 from loadtest.outbox import writers
@@ -32,23 +33,25 @@ _WRITERS = 4
 _LEADER_SECONDS = 0.5
 
 
-def follow_faults(*, faults: int = 60, seed: int = 1) -> None:
+def follow_faults(*, faults: int = 60, seed: int = 1, pooler: bool = False) -> None:
     """Kill followers, Redis and PostgreSQL under concurrent transactions, and check what every user received.
 
     Parameters
     ----------
     seed
         Fixes the faults and the transactions, though not how they interleave.
+    pooler
+        Puts PgBouncer, in transaction mode, before the database.
     """
-    counts, violations = uvloop.run(run(faults, seed))
+    counts, violations = uvloop.run(run(faults, seed, pooler))
     print_table("Checked", [{**counts, "violations": len(violations)}])
     if violations:
         sys.exit("\n".join(violations[:20]))
 
 
-async def run(faults: int, seed: int) -> tuple[Counter[str], list[str]]:
+async def run(faults: int, seed: int, pooler: bool = False) -> tuple[Counter[str], list[str]]:
     with ExitStack() as stack:
-        scene = _Scene(stack)
+        scene = _Scene(stack, pooler)
         await scene.play(faults, seed)
         violations = [f"{tenant} has drifted: {drift}" async for tenant, drift in scene.drift()]
     for tenant, history in scene.histories.items():
@@ -57,12 +60,13 @@ async def run(faults: int, seed: int) -> tuple[Counter[str], list[str]]:
 
 
 class _Scene:
-    def __init__(self, stack: ExitStack) -> None:
+    def __init__(self, stack: ExitStack, pooler: bool) -> None:
         self.histories = {tenant: History(GROUPS) for tenant in ("acme", "globex")}
         self._stack = stack
         self._postgres = stack.enter_context(PostgresServer())
         self._redis = stack.enter_context(RedisServer())
         set_up(self._postgres.url, writers.SCHEMA)
+        self._url = stack.enter_context(pgbouncer(self._postgres.url, pool_size=10)) if pooler else self._postgres.url
         for tenant in self.histories:
             for link in ("members", OBSERVER, "all"), *(("grants", "all", team) for team in TEAMS):
                 self._query(writers.SET_LINK, tenant, *link, True)
@@ -78,10 +82,9 @@ class _Scene:
                 for user in OBSERVER, *USERS:
                     sockets.append(await log_in(self._node, tenant, user))
                     tasks.create_task(_listen(sockets[-1], history.arrivals[user]))
+            await self._catch_up()  # the first load is exempt from the promise
             writing = [
-                tasks.create_task(
-                    writers.write_until(stop, self._postgres.url, self.histories, Random(random.random()))
-                )
+                tasks.create_task(writers.write_until(stop, self._url, self.histories, Random(random.random())))
                 for _ in range(_WRITERS)
             ]
             for fault in order:
@@ -90,7 +93,7 @@ class _Scene:
                     await self._catch_up()
                 await asyncio.to_thread(getattr(self, fault))
             await self._catch_up()
-            await asyncio.sleep(1)  # drift from this time is not mended by the sync that follows a fault
+            await asyncio.sleep(1)  # no sync follows these writes, so any drift from them stays to be found
             stop.set()
             await asyncio.wait(writing)
             await self._catch_up()
@@ -143,7 +146,7 @@ class _Scene:
     def _start_follower(self) -> FollowerProcess:
         options = [word for kind, query in QUERIES.items() for word in (f"--{kind}", query)]
         options += ["--leader-seconds", str(_LEADER_SECONDS), "--sync-seconds", "100000"]
-        return self._stack.enter_context(FollowerProcess(self._postgres.url, self._redis.url, *options))
+        return self._stack.enter_context(FollowerProcess(self._url, self._redis.url, *options))
 
     def _leader(self) -> FollowerProcess:
         return max(self._followers, key=lambda follower: follower.metric("leader") or 0)

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Link = tuple[str, str, str]
 """A table and the two ids of a row: ("members", user, group), ("grants", group, team) or ("direct", team, user)."""
@@ -22,6 +22,8 @@ class Write(NamedTuple):
     """Taken while its row is locked, so the writes of a row are in their true order."""
     link: Link
     is_active: bool
+    by_refresh: bool = False
+    """Whether it was reported by a refresh, and not by an `apply`."""
 
 
 class Publish(NamedTuple):
@@ -65,8 +67,8 @@ class History:
                 self.counts["deliveries checked"] += 1
                 if self.messages[number].transaction not in self.committed:
                     yield f"{user} got message {number}, which was rolled back."
-                elif user != observer and not self._may_read(writes, user, self.messages[number], at):
-                    yield f"{user} got message {number} after their removal."
+                elif user != observer and (fault := self._wrong_access(writes, user, self.messages[number], at)):
+                    yield f"{user} got message {number} {fault}."
         yield from self._lost(self.arrivals[observer])
 
     def _precedes(self, first: Write | Publish, second: Publish) -> bool:
@@ -74,18 +76,40 @@ class History:
             return first.at < second.at
         return self.transactions[first.transaction].committed_by < second.at
 
-    def _may_read(self, writes: dict[Link, list[Write]], user: str, message: Publish, received: float) -> bool:
-        def may_hold(link: Link) -> bool:
-            for write in reversed(writes[link]):
-                if write.is_active and write.at < received:
-                    return True
-                if not write.is_active and self._precedes(write, message):
-                    break
-            return False
+    def _wrong_access(
+        self, writes: dict[Link, list[Write]], user: str, message: Publish, received: float
+    ) -> str | None:
+        def may_read(given_before: float) -> bool:
+            def holds(*link: Any) -> bool:
+                return self._may_hold(writes[link], message, given_before, received)
 
-        return may_hold(("direct", message.team, user)) or any(
-            may_hold(("members", user, group)) and may_hold(("grants", group, message.team)) for group in self.groups
-        )
+            return holds("direct", message.team, user) or any(
+                holds("members", user, group) and holds("grants", group, message.team) for group in self.groups
+            )
+
+        if may_read(self.transactions[message.transaction].committed_by):
+            return None
+        if not may_read(received):
+            return "after their removal"
+        # Loading a flushed or stale tenant is exempt. Its users get a reset first.
+        resets = (at for at, number in self.arrivals[user] if number is None and at < received)
+        if not any(self._may_be_lost(message, at) for at in resets):
+            return "through access that was given after it had committed"
+        self.counts["early under a reset"] += 1
+        return None
+
+    def _may_hold(self, writes: list[Write], message: Publish, given_before: float, received: float) -> bool:
+        is_given_back = False
+        for write in reversed(writes):
+            if write.at > received:
+                continue
+            if write.is_active and write.at < given_before:
+                return True
+            is_given_back |= write.is_active
+            # The queries never show a removal that is undone before its refresh has its turn.
+            if not write.is_active and self._precedes(write, message) and not (write.by_refresh and is_given_back):
+                break
+        return False
 
     def _repeated_or_reordered(self, user: str, arrivals: list[Arrival]) -> Iterator[str]:
         seen: dict[int, int] = {}

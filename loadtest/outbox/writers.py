@@ -9,12 +9,13 @@ from typing import Any
 
 import psycopg
 
-from loadtest.outbox.history import History, Link, Publish, Transaction, Write
+from loadtest.outbox.history import History, Publish, Transaction, Write
 
 OBSERVER = "observer"
 USERS, GROUPS, TEAMS = ["u1", "u2", "u3", "u4"], ["g1", "g2"], ["t1", "t2", "t3"]
 
 SCHEMA = """
+ALTER ROLE CURRENT_USER SET deadlock_timeout = '20ms';
 CREATE TABLE links (tenant text, kind text, a text, b text, is_active boolean, PRIMARY KEY (tenant, kind, a, b));
 CREATE TABLE commits (tenant text, number integer);
 """
@@ -36,7 +37,7 @@ Connection = psycopg.AsyncConnection[Any]
 async def write_until(stop: asyncio.Event, url: str, histories: dict[str, History], random: Random) -> None:
     while not stop.is_set():
         with suppress(psycopg.OperationalError):
-            async with await psycopg.AsyncConnection.connect(url, options="-c deadlock_timeout=20ms") as connection:
+            async with await psycopg.AsyncConnection.connect(url, prepare_threshold=None) as connection:
                 while not stop.is_set():
                     tenant = random.choice([*histories])
                     await _transact(connection, tenant, histories[tenant], random)
@@ -57,8 +58,8 @@ async def _transact(connection: Connection, tenant: str, history: History, rando
             first, second = (random.choice(_IDS[column]) for column in _COLUMNS[kind])
             link, is_active = (kind, first, second), random.random() < 0.35
             await connection.execute(SET_LINK, (tenant, *link, is_active))
-            history.writes.append(Write(number, monotonic(), link, is_active))
-            await report(connection, tenant, link, is_active, random)
+            history.writes.append(write := Write(number, monotonic(), link, is_active, random.random() < 0.4))
+            await _report(connection, tenant, write, random)
         await asyncio.sleep(random.choice([0, 0, 0.002, 0.03]))
     if random.random() < 0.2:
         await connection.rollback()
@@ -67,12 +68,12 @@ async def _transact(connection: Connection, tenant: str, history: History, rando
         transaction.committed_by = monotonic()
 
 
-async def report(connection: Connection, tenant: str, link: Link, is_active: bool, random: Random) -> None:
+async def _report(connection: Connection, tenant: str, write: Write, random: Random) -> None:
     """Tells the gateway of a changed link, in any of the ways that there are."""
-    kind, first, second = link
-    if (choice := random.random()) < 0.02:
+    (kind, first, second), is_active = write.link, write.is_active
+    if write.by_refresh and random.random() < 0.05:
         await connection.execute("SELECT gateway.refresh(%s)", (tenant,))
-    elif choice < 0.4:
+    elif write.by_refresh:
         column, id = random.choice([*zip(_COLUMNS[kind], (first, second), strict=True)])
         await connection.execute(f"SELECT gateway.refresh(%s, {column} => %s)", (tenant, id))
     else:

@@ -10,6 +10,8 @@ import pytest
 import yaml
 
 from gateway import Backend
+from gateway.follow.setup import setup_sql
+from gateway.protocol.limits import Limits
 from loadtest.harness.follower_process import FollowerProcess
 from loadtest.harness.gateway_process import ROOT, run_gateway
 from loadtest.harness.postgres_server import PG_CTL
@@ -84,6 +86,19 @@ async def test_plain_sql_and_node(postgres, tmp_path, own_redis, acme, start_nod
         assert (await guest.until("message"))["data"] == "Welcome, 7"
         database.execute("UPDATE memberships SET expires = now() + '0.3 s' WHERE user_id = 7")
         assert (await guest.receive())["revoked"] == ["eng"]
+
+
+def test_a_role_with_no_right_to_the_outbox_fires_the_trigger(postgres, tmp_path):
+    write_examples("how-to/postgres.md", tmp_path)
+    with psycopg.connect(url := postgres.create_database(), autocommit=True) as owner:
+        with psycopg.connect(postgres.url) as admin:
+            admin.execute(f"CREATE ROLE {(role := f'{owner.info.user}_visitor')} LOGIN")
+        owner.execute(setup_sql(Limits()) + (tmp_path / "schema.sql").read_text() + f"GRANT INSERT ON bans TO {role}")
+        with psycopg.connect(url, user=role, autocommit=True) as visitor:
+            visitor.execute("INSERT INTO bans VALUES ('acme', 43)")
+            with pytest.raises(psycopg.errors.InsufficientPrivilege):
+                visitor.execute("""SELECT gateway.publish('globex', '{"all":true,"data":1}')""")
+        assert owner.execute("SELECT tenant, body FROM gateway.outbox").fetchall() == [("acme", '{"users": ["43"]}')]
 
 
 async def test_django(postgres, tmp_path, own_redis, acme, start_node, dial):
