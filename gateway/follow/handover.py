@@ -14,7 +14,7 @@ from typing import NamedTuple
 import msgspec
 import structlog
 
-from gateway.follow import links
+from gateway.follow import edges
 from gateway.follow.outbox import OutboxTable
 from gateway.follow.queries import on_thread
 from gateway.follow.rows import APPLY, PUBLISH, REFRESH, REPAIR, Completed, OutboxRow
@@ -28,7 +28,7 @@ from gateway.store.claims import Claim
 from gateway.store.messages import publishing
 
 _BYTES_WITHOUT_THREAD = 64 * KIB
-_BYTES_PER_LINK = 16
+_BYTES_PER_EDGE = 16
 
 _log = structlog.get_logger()
 
@@ -105,7 +105,7 @@ class Handover:
             await publishing.publish_many(self.tenant.scope, part)
 
     async def _change_access(self, rows: list[OutboxRow]) -> None:
-        size = sum(len(row.body) + _BYTES_PER_LINK * len(self.schedule.moves_at(row.id)) for row in rows)
+        size = sum(len(row.body) + _BYTES_PER_EDGE * len(self.schedule.moves_at(row.id)) for row in rows)
         is_large = size > _BYTES_WITHOUT_THREAD  # other tenants must not wait while it is read
         groups, failure = await on_thread(self._read_changes, rows) if is_large else self._read_changes(rows)
         ids = [row.id for row in rows if not failure or row.id < failure.id]
@@ -126,7 +126,7 @@ class Handover:
             except BadRequest as error:
                 failure = RowFailed(row.id, error)
                 break
-            changes.update(enumerate(links.as_changes(self.schedule.moves_at(row.id)), max(changes, default=-1) + 1))
+            changes.update(enumerate(edges.as_changes(self.schedule.moves_at(row.id)), max(changes, default=-1) + 1))
             found += (_RowChange(row.id, position, change) for position, change in changes.items())
         return [*_repeatable_groups(found)], failure
 
@@ -156,18 +156,18 @@ _HANDLERS: dict[str, Callable[[Handover, list[OutboxRow]], Awaitable[None]]] = {
 
 
 def _repeatable_groups(changes: list[_RowChange]) -> Iterator[list[_RowChange]]:
-    """Cuts the list wherever a link would be set twice. Repeating a group after a crash then undoes nothing."""
-    group, touched, wildcards = list[_RowChange](), set[links.Link](), set[links.Link]()
+    """Cuts the list wherever an edge would be set twice. Repeating a group after a crash then undoes nothing."""
+    group, touched, wildcards = list[_RowChange](), set[edges.Edge](), set[edges.Edge]()
     for each in changes:
-        its_links = links.effects(each.change).keys()
-        its_wildcards = {*map(links.wildcard, its_links)}
+        its_edges = edges.effects(each.change).keys()
+        its_wildcards = {*map(edges.wildcard, its_edges)}
         if not (
-            touched.isdisjoint(its_links) and touched.isdisjoint(its_wildcards) and wildcards.isdisjoint(its_links)
+            touched.isdisjoint(its_edges) and touched.isdisjoint(its_wildcards) and wildcards.isdisjoint(its_edges)
         ):
             yield group
             group, touched, wildcards = [], set(), set()
         group.append(each)
-        touched.update(its_links)
+        touched.update(its_edges)
         wildcards |= its_wildcards
     if group:
         yield group

@@ -8,7 +8,7 @@ import anyio
 import psycopg
 import structlog
 
-from gateway.follow import links, monitoring
+from gateway.follow import edges, monitoring
 from gateway.follow.database import cause_of
 from gateway.follow.queries import Queries, QueryFailed, on_thread
 from gateway.follow.resources import WorkerResources
@@ -159,4 +159,4 @@ class Leader:
         if is_guarded or not state.source or report.differences > _MOST_DIFFERENCES_TO_REPAIR:
             worker.request_sync()  # only a sync records the source, or raises the alarm
         elif report.differences:
-            await self._resources.outbox.queue_repair(worker.name, links.part_with(links.differences(report)))
+            await self._resources.outbox.queue_repair(worker.name, edges.part_with(edges.differences(report)))

@@ -17,7 +17,7 @@ from psycopg_pool import ConnectionPool
 from gateway.follow.database import AFTER_OUTBOX, BEFORE_OUTBOX, cause_of
 from gateway.follow.outbox import OutboxPosition
 from gateway.follow.rows import OutboxRow, Part
-from gateway.follow.schedule import Backlog
+from gateway.follow.schedule import WaitingRows
 from gateway.follow.settings import FollowSettings
 from gateway.protocol.errors import BadRequest, GatewayError
 from gateway.sdk.acl.access import Access, CheckedSource, Table, read_tables
@@ -51,7 +51,7 @@ class Reading(CheckedSource):
     """What one snapshot showed."""
 
     access: Access
-    backlog: Backlog
+    backlog: WaitingRows
     source: str = ""
     """For a whole tenant, a digest of the queries' text and the database's identity."""
 
@@ -161,7 +161,7 @@ class Queries:
     def read(self, tenant: str, part: Part | None = None) -> Reading:
         """Leaves the backlog empty."""
         with self._snapshot() as connection:
-            return self._reading(connection, tenant, part, Backlog((), (), self.has_direct))
+            return self._reading(connection, tenant, part, WaitingRows((), (), self.has_direct))
 
     def read_whole(self, position: OutboxPosition, planned: Container[int]) -> Reading:
         with self._snapshot() as connection:
@@ -175,14 +175,14 @@ class Queries:
 
     def _backlog(
         self, connection: psycopg.Connection[Any], position: OutboxPosition, planned: Container[int]
-    ) -> Backlog:
+    ) -> WaitingRows:
         cursor = connection.execute(sql.SQL(BEFORE_OUTBOX) + position.backlog() + sql.SQL(f"; {AFTER_OUTBOX}"))
         while cursor.rownumber is None:
             cursor.nextset()
-        return Backlog(map(OutboxRow._make, cursor), planned, self.has_direct)
+        return WaitingRows(map(OutboxRow._make, cursor), planned, self.has_direct)
 
     def _reading(
-        self, connection: psycopg.Connection[Any], tenant: str, part: Part | None, backlog: Backlog
+        self, connection: psycopg.Connection[Any], tenant: str, part: Part | None, backlog: WaitingRows
     ) -> Reading:
         reading = Reading(self._read(connection, tenant, part), backlog)
         if part is None:

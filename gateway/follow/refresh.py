@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from gateway.follow import links, monitoring
+from gateway.follow import edges, monitoring
 from gateway.follow.outbox import OutboxPosition, OutboxTable
 from gateway.follow.queries import Queries, QueryFailed, Reading, on_thread
 from gateway.follow.rows import OutboxRow, Part
@@ -50,7 +50,7 @@ class Refresher:
                 await apply_changes(scope, await on_thread(list, removals_first(report)), sync=running.ticket)
                 await self.outbox.settle(self.tenant.name, reading.backlog.replaced_by_load)
             else:
-                differences = await on_thread(links.differences, report)
+                differences = await on_thread(edges.differences, report)
                 if has_lost_writes:  # a lost removal is older than all waiting rows, whichever of them covers it
                     await self._move(_removals(differences), running.ticket)
                 await self._schedule(reading, None, differences, running.ticket)
@@ -85,7 +85,7 @@ class Refresher:
         else:
             scope, has_direct = self.tenant.scope, self.queries.has_direct
             present = Access(*await read_part(scope, part.users, part.groups, part.teams, has_direct))
-        return await on_thread(lambda: links.differences(difference(present, wanted)))
+        return await on_thread(lambda: edges.differences(difference(present, wanted)))
 
     async def _schedule(
         self, reading: Reading, part: Part | None, differences: Moves, ticket: SyncTicket | None = None
@@ -93,16 +93,16 @@ class Refresher:
         at_once, behind_all = await on_thread(self.schedule.plan, reading.backlog, part, reading.access, differences)
         await self._move(at_once, ticket)
         if behind_all:
-            repair = await self.outbox.queue_repair(self.tenant.name, await on_thread(links.part_with, behind_all))
+            repair = await self.outbox.queue_repair(self.tenant.name, await on_thread(edges.part_with, behind_all))
             self.schedule.hold(repair, behind_all)
 
     async def _move(self, moves: Moves, ticket: SyncTicket | None = None) -> None:
         if moves:
-            await apply_changes(self.tenant.scope, await on_thread(links.as_changes, moves), sync=ticket)
+            await apply_changes(self.tenant.scope, await on_thread(edges.as_changes, moves), sync=ticket)
 
 
 def _removals(moves: Moves) -> Moves:
-    return {link: (before, after) for link, (before, after) in moves.items() if after < before}
+    return {edge: (before, after) for edge, (before, after) in moves.items() if after < before}
 
 
 def _union(parts: list[Part | None]) -> Part | None:

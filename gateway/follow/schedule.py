@@ -1,11 +1,11 @@
 """At which of a tenant's waiting rows each difference between Redis and the queries takes effect. It does no I/O.
 
 The queries show the present, while the waiting rows describe the past. Both are read on one snapshot, so whatever made
-a difference is among those rows, if it was reported at all. A refresh *covers* the links of the part that it names.
+a difference is among those rows, if it was reported at all. A refresh *covers* the edges of the part that it names.
 
 - A removal takes effect at the first refresh that covers it, and so never late.
 - An addition takes effect in the last transaction that covers it, and so never early.
-- A waiting `apply` keeps its place. If it is the last to give a covered link that the queries lack, that is taken back.
+- A waiting `apply` keeps its place. If it is the last to give a covered edge that the queries lack, that is taken back.
 - Of what no row covers, a removal takes effect at once, and an addition after all waiting rows.
 
 A transaction's refreshes with no other call of its own between them count as one, at the place of the last. So nobody
@@ -24,15 +24,15 @@ from dataclasses import dataclass, field
 from itertools import islice
 from operator import attrgetter
 
-from gateway.follow import links
-from gateway.follow.links import Link, Name
+from gateway.follow import edges
+from gateway.follow.edges import Edge, Vertex
 from gateway.follow.rows import APPLY, PUBLISH, REFRESH, REPAIR, Completed, OutboxRow, Part
 from gateway.protocol.changes import Add, Remove
 from gateway.protocol.errors import BadRequest
 from gateway.sdk.acl.access import Access
 
-Moves = dict[Link, tuple[int, int]]
-"""For each link its level before, and after."""
+Moves = dict[Edge, tuple[int, int]]
+"""For each edge its level before, and after."""
 
 _WHOLE_TENANT = "", ""
 _ID = attrgetter("id")
@@ -44,7 +44,7 @@ class _Refresh:
 
     transaction: str
     ids: list[int] = field(default_factory=list)
-    names: set[Name] = field(default_factory=set)
+    names: set[Vertex] = field(default_factory=set)
     earliest: int = 0
     """The lowest id in its transaction that is past every other transaction's message before `id`."""
 
@@ -53,7 +53,7 @@ class _Refresh:
         return self.ids[-1]
 
 
-class Backlog:
+class WaitingRows:
     """A tenant's waiting rows. Those that are not in `planned` are new. One that cannot be read counts for nothing."""
 
     def __init__(self, rows: Iterable[OutboxRow], planned: Container[int], has_direct: bool) -> None:
@@ -64,14 +64,14 @@ class Backlog:
         self.ids: set[int] = set()
         """Of the rows that change access."""
         self.refreshes: list[_Refresh] = []
-        self.newly_applied: set[Link] = set()
+        self.newly_applied: set[Edge] = set()
         self.replaced_by_load = Completed(0)
         """The rows and changes that are unnecessary once Redis equals the queries."""
         self._has_direct = has_direct
-        self._applies: defaultdict[Link, list[tuple[int, int, bool, int]]] = defaultdict(list)
-        """Each as its row's id, its position, whether it names the link itself, and the level that it sets."""
+        self._applies: defaultdict[Edge, list[tuple[int, int, bool, int]]] = defaultdict(list)
+        """Each as its row's id, its position, whether it names the edge itself, and the level that it sets."""
         self._read(rows, planned)
-        self._covers: defaultdict[Name, list[_Refresh]] = defaultdict(list)
+        self._covers: defaultdict[Vertex, list[_Refresh]] = defaultdict(list)
         for refresh in sorted(self.refreshes, key=_ID):
             for name in refresh.names:
                 self._covers[name].append(refresh)
@@ -80,20 +80,20 @@ class Backlog:
     def refreshes_whole_tenant(self) -> bool:
         return _WHOLE_TENANT in self._covers
 
-    def applied_links(self, wanted: Access) -> Iterator[Link]:
-        """The links that a waiting `apply` sets, apart from those that it omits and `wanted` lacks too."""
-        yield from (link for link in self._applies if not links.is_wildcard(link))
-        if any(map(links.is_wildcard, self._applies)):
-            yield from (link for link, _ in links.links_of(wanted) if links.wildcard(link) in self._applies)
+    def applied_edges(self, wanted: Access) -> Iterator[Edge]:
+        """The edges that a waiting `apply` sets, apart from those that it omits and `wanted` lacks too."""
+        yield from (edge for edge in self._applies if not edges.is_wildcard(edge))
+        if any(map(edges.is_wildcard, self._applies)):
+            yield from (edge for edge, _ in edges.edges_of(wanted) if edges.wildcard(edge) in self._applies)
 
-    def place(self, link: Link, level: int, wanted: int) -> list[tuple[int, int]] | None:
-        """At which rows to move the link from which level to `wanted`. None if no row covers or sets it."""
-        covers = [refreshes for name in (*link, _WHOLE_TENANT) if (refreshes := self._covers.get(name))]
-        applies = sorted(each for key in {link, links.wildcard(link)} for each in self._applies.get(key, ()))
+    def place(self, edge: Edge, level: int, wanted: int) -> list[tuple[int, int]] | None:
+        """At which rows to move the edge from which level to `wanted`. None if no row covers or sets it."""
+        covers = [refreshes for name in (*edge, _WHOLE_TENANT) if (refreshes := self._covers.get(name))]
+        applies = sorted(each for key in {edge, edges.wildcard(edge)} for each in self._applies.get(key, ()))
         if not (covers or applies):
             return None
         places, after = [], 0
-        for until, _, _, next_level in *applies, (math.inf, 0, False, links.ABSENT):
+        for until, _, _, next_level in *applies, (math.inf, 0, False, edges.ABSENT):
             later = [refreshes[i].id for refreshes in covers if (i := _index_after(refreshes, after)) < len(refreshes)]
             if later and level > wanted and min(later) < until:
                 places.append((min(later), level))
@@ -130,8 +130,8 @@ class Backlog:
                         refresh.names.update(names)
                         refresh.earliest = earliest
 
-    def _add_part(self, row: OutboxRow, is_new: bool) -> list[Name]:
-        """Returns the names whose links the row covers."""
+    def _add_part(self, row: OutboxRow, is_new: bool) -> list[Vertex]:
+        """Returns the names whose edges the row covers."""
         part = row.part()
         self.replaced_by_load.rows.append(row.id)
         if is_new and part is None:
@@ -140,16 +140,16 @@ class Backlog:
             self.part.include(part)
         if row.kind == REPAIR:
             return []
-        return [*links.names_of(part)] if part else [_WHOLE_TENANT]
+        return [*edges.vertices_of(part)] if part else [_WHOLE_TENANT]
 
     def _add_apply(self, row: OutboxRow, is_new: bool) -> None:
         for position, change in row.changes().items():
             if self._has_direct or not isinstance(change, Add | Remove):
                 self.replaced_by_load.changes.setdefault(row.id, []).append(position)
-                for link, level in links.effects(change).items():
-                    self._applies[link].append((row.id, position, not links.is_wildcard(link), level))
+                for edge, level in edges.effects(change).items():
+                    self._applies[edge].append((row.id, position, not edges.is_wildcard(edge), level))
                     if is_new:
-                        self.newly_applied.add(link)
+                        self.newly_applied.add(edge)
 
 
 def _index_after(refreshes: list[_Refresh], id: int) -> int:
@@ -157,7 +157,7 @@ def _index_after(refreshes: list[_Refresh], id: int) -> int:
 
 
 def _place_of_addition(covers: list[list[_Refresh]], after: int) -> int:
-    """The first covering refresh of the last covering transaction, so that the link is there for its own messages.
+    """The first covering refresh of the last covering transaction, so that the edge is there for its own messages.
 
     Another transaction's message may have committed before the last refresh was called, so none may lie in between.
     """
@@ -183,21 +183,21 @@ class Schedule:
         return id in self._planned
 
     def needs_plan(self, row: OutboxRow) -> bool:
-        """An `apply` that committed after the last plan is newer than what is held for its links."""
+        """An `apply` that committed after the last plan is newer than what is held for its edges."""
         return row.id not in self._planned and (row.reads_queries or (row.kind == APPLY and bool(self._held)))
 
-    def plan(self, backlog: Backlog, part: Part | None, wanted: Access, differences: Moves) -> tuple[Moves, Moves]:
+    def plan(self, backlog: WaitingRows, part: Part | None, wanted: Access, differences: Moves) -> tuple[Moves, Moves]:
         """`wanted` is what the queries gave for the part, on the backlog's snapshot.
 
         Returns what is to be done at once, and the additions to `hold` for a new row behind all that wait.
         """
-        names = set() if part is None else set(links.names_of(part))
+        names = set() if part is None else set(edges.vertices_of(part))
 
-        def is_in_part(link: Link) -> bool:
-            return part is None or not names.isdisjoint(link)
+        def is_in_part(edge: Edge) -> bool:
+            return part is None or not names.isdisjoint(edge)
 
-        def is_outdated(link: Link) -> bool:
-            return is_in_part(link) or not backlog.newly_applied.isdisjoint((link, links.wildcard(link)))
+        def is_outdated(edge: Edge) -> bool:
+            return is_in_part(edge) or not backlog.newly_applied.isdisjoint((edge, edges.wildcard(edge)))
 
         self._planned = set(backlog.ids)
         self._merged = {refresh.id: refresh.ids[:-1] for refresh in backlog.refreshes if len(refresh.ids) > 1}
@@ -205,17 +205,17 @@ class Schedule:
         self._held = {
             id: kept
             for id, moves in self._held.items()
-            if id in backlog.ids and (kept := {link: move for link, move in moves.items() if not is_outdated(link)})
+            if id in backlog.ids and (kept := {edge: move for edge, move in moves.items() if not is_outdated(edge)})
         }
         unchanged = {
-            link: (links.level_in(wanted, link),) * 2 for link in backlog.applied_links(wanted) if is_in_part(link)
+            edge: (edges.level_in(wanted, edge),) * 2 for edge in backlog.applied_edges(wanted) if is_in_part(edge)
         }
         at_once, behind_all = Moves(), Moves()
-        for link, (level, target) in (unchanged | differences).items():
-            if (places := backlog.place(link, level, target)) is None:
-                (behind_all if level < target and backlog.has_calls else at_once)[link] = level, target
+        for edge, (level, target) in (unchanged | differences).items():
+            if (places := backlog.place(edge, level, target)) is None:
+                (behind_all if level < target and backlog.has_calls else at_once)[edge] = level, target
             for id, before in places or ():
-                self._held.setdefault(id, {})[link] = before, target
+                self._held.setdefault(id, {})[edge] = before, target
         return at_once, behind_all
 
     def hold(self, id: int, moves: Moves) -> None:

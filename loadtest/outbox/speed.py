@@ -157,11 +157,11 @@ class _Scene:
     async def commits(self, share: float) -> Row:
         """Rounds of a plain INSERT take turns with rounds of `gateway.publish`, which the follower carries over."""
         plain, publishing, lags = [], [], []
-        seconds = max(1, round(4 * share))
+        length = f"--time={round(4 * share)}" if share >= 0.25 else "--transactions=2"
         self._configure("SET commit_delay = 2000", "SET commit_siblings = 0")
         for _ in range(max(1, round(3 * share))):
-            plain.append(await self._pgbench(f"INSERT INTO plain (tenant, body) VALUES ('t1', {_MESSAGE})", seconds))
-            publishing.append(await self._pgbench(f"SELECT gateway.publish('t1', {_MESSAGE})", seconds))
+            plain.append(await self._pgbench(f"INSERT INTO plain (tenant, body) VALUES ('t1', {_MESSAGE})", length))
+            publishing.append(await self._pgbench(f"SELECT gateway.publish('t1', {_MESSAGE})", length))
             lags.append(await self._drain(_PUBLISH, "t1", 1))
         self._configure("RESET ALL")
         return {
@@ -177,12 +177,12 @@ class _Scene:
                 admin.execute(f"ALTER SYSTEM {setting}")
             admin.execute("SELECT pg_reload_conf()")
 
-    async def _pgbench(self, statement: str, seconds: int) -> float:
+    async def _pgbench(self, statement: str, length: str) -> float:
         """Commits a second."""
         pgbench = program("pgbench", "It comes with PostgreSQL's server.", Path(PG_CTL).parent)
         with tempfile.NamedTemporaryFile("w", buffering=1) as script:
             print(statement, file=script)
-            options = "--no-vacuum", f"--client={_WRITERS}", f"--time={seconds}", f"--file={script.name}", self.url
+            options = "--no-vacuum", f"--client={_WRITERS}", length, f"--file={script.name}", self.url
             process = await asyncio.create_subprocess_exec(pgbench, *options, stdout=asyncio.subprocess.PIPE)
             report, _ = await process.communicate()
         require(process.returncode == 0, "pgbench failed.")

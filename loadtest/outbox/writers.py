@@ -9,7 +9,7 @@ from typing import Any
 
 import psycopg
 
-from loadtest.outbox.history import History, Publish, Transaction, Write
+from loadtest.outbox.history import History, Link, Publish, Transaction, Write
 
 OBSERVER = "observer"
 USERS, GROUPS, TEAMS = ["u1", "u2", "u3", "u4"], ["g1", "g2"], ["t1", "t2", "t3"]
@@ -59,7 +59,7 @@ async def _transact(connection: Connection, tenant: str, history: History, rando
             link, is_active = (kind, first, second), random.random() < 0.35
             await connection.execute(SET_LINK, (tenant, *link, is_active))
             history.writes.append(write := Write(number, monotonic(), link, is_active, random.random() < 0.4))
-            await _report(connection, tenant, write, random)
+            await report(connection, tenant, link, is_active, random, write.by_refresh)
         await asyncio.sleep(random.choice([0, 0, 0.002, 0.03]))
     if random.random() < 0.2:
         await connection.rollback()
@@ -68,12 +68,15 @@ async def _transact(connection: Connection, tenant: str, history: History, rando
         transaction.committed_by = monotonic()
 
 
-async def _report(connection: Connection, tenant: str, write: Write, random: Random) -> None:
+async def report(
+    connection: Connection, tenant: str, link: Link, is_active: bool, random: Random, by_refresh: bool | None = None
+) -> None:
     """Tells the gateway of a changed link, in any of the ways that there are."""
-    (kind, first, second), is_active = write.link, write.is_active
-    if write.by_refresh and random.random() < 0.05:
+    kind, first, second = link
+    by_refresh = random.random() < 0.4 if by_refresh is None else by_refresh
+    if by_refresh and random.random() < 0.05:
         await connection.execute("SELECT gateway.refresh(%s)", (tenant,))
-    elif write.by_refresh:
+    elif by_refresh:
         column, id = random.choice([*zip(_COLUMNS[kind], (first, second), strict=True)])
         await connection.execute(f"SELECT gateway.refresh(%s, {column} => %s)", (tenant, id))
     else:

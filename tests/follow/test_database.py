@@ -117,7 +117,8 @@ async def test_it_notifies_nobody_and_leaves_nothing_in_a_session(app, acme, fol
     follower.kill()
     state = """
         SELECT pg_listening_channels() UNION SELECT name FROM pg_prepared_statements
-        UNION SELECT name FROM pg_settings WHERE source = 'session' AND name !~ 'application_name|client_encoding|^transaction_'
+        UNION SELECT name FROM pg_settings WHERE source = 'session'
+            AND name !~ 'application_name|client_encoding|^transaction_'
     """
     with ExitStack() as stack:  # an open transaction on each of the pooler's connections
         for _ in range(3):

@@ -8,14 +8,14 @@ from random import Random
 
 import pytest
 
-from gateway.follow import links
+from gateway.follow import edges
 from gateway.follow.rows import OutboxRow
-from gateway.follow.schedule import Backlog, Schedule
+from gateway.follow.schedule import Schedule, WaitingRows
 from gateway.sdk.acl.access import Access
 
 USERS, GROUPS, TEAMS = ([(kind, f"{kind[0]}{number}") for number in (1, 2)] for kind in ("users", "groups", "teams"))
-LINKS = [*product(GROUPS, USERS), *product(GROUPS, TEAMS), *product(TEAMS, USERS)]
-ADA_IN_G1 = LINKS[0]
+EDGES = [*product(GROUPS, USERS), *product(GROUPS, TEAMS), *product(TEAMS, USERS)]
+ADA_IN_G1 = EDGES[0]
 
 
 @dataclass(eq=False)
@@ -39,7 +39,7 @@ class World:
     """Ids and commits are numbered by one clock."""
 
     def __init__(self, initial=()):
-        self.initial = dict.fromkeys(LINKS, 0) | dict(initial)
+        self.initial = dict.fromkeys(EDGES, 0) | dict(initial)
         self.database, self.redis = dict(self.initial), dict(self.initial)
         self.clock, self.calls, self.done, self.passed = count(1), [], set(), set()
         self.schedule, self.deliveries = Schedule(), []
@@ -51,7 +51,7 @@ class World:
         return row.id
 
     def refresh(self, transaction, name, writes=None):
-        covers = [link for link in LINKS if not name or name in link]
+        covers = [edge for edge in EDGES if not name or name in edge]
         self.call(transaction, "refresh", {name[0]: [name[1]]} if name else {}, covers, writes)
 
     def commit(self, transaction):
@@ -83,23 +83,23 @@ class World:
         return True
 
     def plan(self):
-        backlog = Backlog([call.row for call in self.waiting()], self.schedule, has_direct=True)
-        names = USERS + TEAMS if backlog.part is None else [*links.names_of(backlog.part)]
-        read = {link: self.database[link] for link in LINKS if link[0] in names or link[1] in names}
-        differences = {link: (self.redis[link], level) for link, level in read.items() if self.redis[link] != level}
+        backlog = WaitingRows([call.row for call in self.waiting()], self.schedule, has_direct=True)
+        names = USERS + TEAMS if backlog.part is None else [*edges.vertices_of(backlog.part)]
+        read = {edge: self.database[edge] for edge in EDGES if edge[0] in names or edge[1] in names}
+        differences = {edge: (self.redis[edge], level) for edge, level in read.items() if self.redis[edge] != level}
         at_once, behind_all = self.schedule.plan(backlog, backlog.part, as_access(read), differences)
         self.move(at_once)
         if behind_all:
             self.schedule.hold(self.repair(behind_all), behind_all)
 
     def repair(self, moves):
-        part = links.part_with(moves)
+        part = edges.part_with(moves)
         id = self.call(transaction := Transaction(), "repair", {"users": [*part.users], "teams": [*part.teams]})
         self.commit(transaction)
         return id
 
     def move(self, moves):
-        self.redis |= {link: after for link, (_, after) in moves.items()}
+        self.redis |= {edge: after for edge, (_, after) in moves.items()}
 
     def drain(self):
         while self.step():
@@ -118,43 +118,43 @@ def as_access(levels):
 
 
 def write(world, transaction, open_transactions, random):
-    """Changes links that no other transaction has locked, and reports that in any of the ways that there are."""
-    link = (first_kind, first), (second_kind, second) = random.choice(LINKS)
+    """Changes edges that no other transaction has locked, and reports that in any of the ways that there are."""
+    edge = (first_kind, first), (second_kind, second) = random.choice(EDGES)
     is_membership = (first_kind, second_kind) == ("groups", "users")
     level = random.randint(0, 2 - is_membership)
-    writes, way = {link: level}, random.choice(["refresh", "refresh", "apply", "replace"])
+    writes, way = {edge: level}, random.choice(["refresh", "refresh", "apply", "replace"])
     adding, removing = (
-        ("join", "leave") if is_membership else ("grant", "revoke") if link[0] in GROUPS else ("add", "remove")
+        ("join", "leave") if is_membership else ("grant", "revoke") if edge[0] in GROUPS else ("add", "remove")
     )
     change = {"op": adding if level else removing, first_kind[:-1]: first, second_kind: [second]}
     change |= {"write": True} if level == 2 else {}
     if way == "replace" and is_membership:
-        writes = {(group, link[1]): random.randint(0, 1) for group in GROUPS}
+        writes = {(group, edge[1]): random.randint(0, 1) for group in GROUPS}
         change = {"op": "set_groups", "user": second, "groups": [each[0][1] for each in writes if writes[each]]}
     elif way == "replace" and first_kind == "groups":
-        writes = {(link[0], team): random.randint(0, 2) for team in TEAMS}
+        writes = {(edge[0], team): random.randint(0, 2) for team in TEAMS}
         teams, writable = ([each[1][1] for each in writes if writes[each] > least] for least in (0, 1))
         change = {"op": "set_teams", "group": first, "teams": teams, "write": writable}
     if any(other is not transaction and writes.keys() & other.writes.keys() for other in open_transactions):
         return
     if way == "refresh":
-        world.refresh(transaction, random.choice([*link, *link, None]), writes)
+        world.refresh(transaction, random.choice([*edge, *edge, None]), writes)
     else:
         world.call(transaction, "apply", [change], writes, writes)
 
 
-def bounds(world, link, message, delivered):
-    """The lowest and highest level that the link may have for the message."""
-    calls = [call for call in world.calls if link in call.covers and call.transaction.committed < delivered]
-    writes = [call for call in calls if link in call.writes]
+def bounds(world, edge, message, delivered):
+    """The lowest and highest level that the edge may have for the message."""
+    calls = [call for call in world.calls if edge in call.covers and call.transaction.committed < delivered]
+    writes = [call for call in calls if edge in call.writes]
     earlier = [call for call in writes if call.precedes(message)]
-    level = earlier[-1].writes[link] if earlier else world.initial[link]
-    concurrent = [call.writes[link] for call in writes[len(earlier) :] if call.row.id < message.transaction.committed]
+    level = earlier[-1].writes[edge] if earlier else world.initial[edge]
+    concurrent = [call.writes[edge] for call in writes[len(earlier) :] if call.row.id < message.transaction.committed]
     # What a refresh took away and a later call gave back, the queries never show as gone.
-    unseen = world.initial[link]
+    unseen = world.initial[edge]
     for call in earlier:
-        unseen = call.writes[link] if call.row.kind == "apply" else max(unseen, call.writes[link])
-    unseen = min(unseen, max((call.writes[link] for call in writes[len(earlier) :]), default=0))
+        unseen = call.writes[edge] if call.row.kind == "apply" else max(unseen, call.writes[edge])
+    unseen = min(unseen, max((call.writes[edge] for call in writes[len(earlier) :]), default=0))
     return level if all(call.precedes(message) for call in calls) else 0, max(level, unseen, *concurrent)
 
 
@@ -162,7 +162,7 @@ def test_no_access_comes_early_and_none_late():
     exact = 0
     for seed in range(400):
         random = Random(seed)
-        world = World({link: random.randint(0, 1) for link in LINKS})
+        world = World({edge: random.randint(0, 1) for edge in EDGES})
         transactions, pace = [Transaction() for _ in range(random.randint(1, 3))], random.choice([0, 0.2, 0.5])
         for _ in range(60):
             transaction = random.choice(transactions)
@@ -175,15 +175,15 @@ def test_no_access_comes_early_and_none_late():
             elif choice < 0.65:
                 world.refresh(transaction, random.choice(USERS + GROUPS + TEAMS))
             elif choice < 0.68:
-                world.repair([random.choice(LINKS)])
+                world.repair([random.choice(EDGES)])
             else:
                 world.commit(transaction)
                 transactions[transactions.index(transaction)] = Transaction()
         world.drain()
         assert world.redis == world.database, seed
-        for (message, redis, delivered), link in product(world.deliveries, LINKS):
-            lowest, highest = bounds(world, link, message, delivered)
-            assert lowest <= redis[link] <= highest, (seed, link, message.row.id)
+        for (message, redis, delivered), edge in product(world.deliveries, EDGES):
+            lowest, highest = bounds(world, edge, message, delivered)
+            assert lowest <= redis[edge] <= highest, (seed, edge, message.row.id)
             exact += lowest == highest
     assert exact > 10_000
 

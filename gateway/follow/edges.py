@@ -1,4 +1,4 @@
-"""Access as a set of links, each a membership, a grant or a direct member, so that one rule serves all three."""
+"""Access as the edges of a graph, each a membership, a grant or a direct member, so that one rule serves all three."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -8,18 +8,18 @@ from gateway.protocol.changes import Add, Change, Grant, Join, Leave, Remove, Re
 from gateway.sdk.acl.access import Access
 from gateway.sdk.acl.transfer import SyncReport, removals_first
 
-Name = tuple[str, str]
+Vertex = tuple[str, str]
 """A field of `Part` and an id, such as ("users", "ada")."""
-Link = tuple[Name, Name]
+Edge = tuple[Vertex, Vertex]
 """A group and a user, a group and a team, or a team and a user."""
 
 ABSENT, READ, WRITE = 0, 1, 2
-"""The levels of a link. A membership that is present is at READ."""
+"""The levels of an edge. A membership that is present is at READ."""
 
 _ANY_GROUP, _ANY_TEAM = ("groups", ""), ("teams", "")  # no id is empty
 
 
-def links_of(access: Access) -> Iterator[tuple[Link, int]]:
+def edges_of(access: Access) -> Iterator[tuple[Edge, int]]:
     for group, users in access.members.items():
         name = "groups", group
         yield from (((name, ("users", user)), READ) for user in users)
@@ -29,25 +29,25 @@ def links_of(access: Access) -> Iterator[tuple[Link, int]]:
             yield from (((name, (second_kind, second)), READ + write) for second, write in of_first.items())
 
 
-def differences(report: SyncReport) -> dict[Link, tuple[int, int]]:
-    """Each link's level in Redis, and in the queries."""
+def differences(report: SyncReport) -> dict[Edge, tuple[int, int]]:
+    """Each edge's level in Redis, and in the queries."""
     return {
-        **{link: (level, ABSENT) for link, level in links_of(report.removed)},
-        **{link: (ABSENT, level) for link, level in links_of(report.added)},
-        **{link: (READ + WRITE - level, level) for link, level in links_of(report.changed)},
+        **{edge: (level, ABSENT) for edge, level in edges_of(report.removed)},
+        **{edge: (ABSENT, level) for edge, level in edges_of(report.added)},
+        **{edge: (READ + WRITE - level, level) for edge, level in edges_of(report.changed)},
     }
 
 
-def level_in(access: Access, link: Link) -> int:
-    (first_kind, first), (second_kind, second) = link
+def level_in(access: Access, edge: Edge) -> int:
+    (first_kind, first), (second_kind, second) = edge
     if (first_kind, second_kind) == ("groups", "users"):
         return READ if second in access.members.get(first, ()) else ABSENT
     write = (access.grants if first_kind == "groups" else access.direct or {}).get(first, {}).get(second)
     return ABSENT if write is None else READ + write
 
 
-def effects(change: Change) -> dict[Link, int]:
-    """The levels that a change sets. One that replaces a list sets a `wildcard` first, for the links that it omits."""
+def effects(change: Change) -> dict[Edge, int]:
+    """The levels that a change sets. One that replaces a list sets a `wildcard` first, for the edges that it omits."""
     match change:
         case Join() | Leave():
             level = READ if isinstance(change, Join) else ABSENT
@@ -67,32 +67,32 @@ def effects(change: Change) -> dict[Link, int]:
             return {(group, _ANY_TEAM): ABSENT} | levels
 
 
-def wildcard(link: Link) -> Link:
+def wildcard(edge: Edge) -> Edge:
     """Stands for all of the user's memberships, or all of the group's grants. A direct member stands for itself."""
-    first, second = link
+    first, second = edge
     if first[0] != "groups":
-        return link
+        return edge
     return (_ANY_GROUP, second) if second[0] == "users" else (first, _ANY_TEAM)
 
 
-def is_wildcard(link: Link) -> bool:
-    return link[0] == _ANY_GROUP or link[1] == _ANY_TEAM
+def is_wildcard(edge: Edge) -> bool:
+    return edge[0] == _ANY_GROUP or edge[1] == _ANY_TEAM
 
 
-def names_of(part: Part) -> Iterator[Name]:
+def vertices_of(part: Part) -> Iterator[Vertex]:
     return ((kind, id) for kind in Part.__struct_fields__ for id in getattr(part, kind))
 
 
-def part_with(links: Iterable[Link]) -> Part:
-    """A part that holds these links. It names no group, since groups may be very large."""
+def part_with(edges: Iterable[Edge]) -> Part:
+    """A part that holds these edges. It names no group, since groups may be very large."""
     part = Part()
-    for _, (kind, id) in links:
+    for _, (kind, id) in edges:
         getattr(part, kind).add(id)
     return part
 
 
-def as_changes(moves: Mapping[Link, tuple[int, int]]) -> list[Change]:
-    """The changes that take each link from its first level to its second, removals first."""
+def as_changes(moves: Mapping[Edge, tuple[int, int]]) -> list[Change]:
+    """The changes that take each edge from its first level to its second, removals first."""
     report = SyncReport(Access(direct={}), Access(direct={}), Access(direct={}))
     for ((first_kind, first), (second_kind, second)), (before, after) in moves.items():
         access: Any = report.removed if not after else report.changed if before else report.added
