@@ -32,7 +32,7 @@ _ROUTERS = [topic.router for topic in (messages, access, presence, segments, act
 _ROUTERS.append(page_router("console"))
 _BULK_BYTES = 128 * KIB
 _CALLS, _BULK_CALLS, _WAITING_CALLS = 4000, 32, 10_000
-"""Calls that are served at once, of which one tenant gets 444 and 8; and calls that may wait for each kind."""
+"""Calls that are served at once, of which one tenant gets 445 and 8; and calls that may wait for each kind."""
 _ALWAYS_OPEN = frozenset({"/healthz", "/readyz", "/metrics"})
 
 Guard = Callable[[web.BaseRequest, str], web.Response | None]
