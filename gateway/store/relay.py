@@ -13,7 +13,7 @@ import msgspec
 import structlog
 
 from gateway.protocol.errors import RedisFull, Unavailable
-from gateway.redis.listener import Listener
+from gateway.redis.channel_link import ChannelLink
 from gateway.store.store import Store
 
 _log = structlog.get_logger()
@@ -119,7 +119,7 @@ class Relay:
     async def _listen_until_lost(self) -> None:
         store, lost = self._store, anyio.Event()
         address = (await store.link(self.process_id)).address
-        with closing(await Listener.open(address, store.links.options, store.links.deadline)) as listener:
+        with closing(await ChannelLink.open(address, store.links.options, store.links.deadline)) as listener:
             listener.on_message, listener.on_lost = self._receive, lambda _: lost.set()
             await listener.call("SSUBSCRIBE", self._channel(self.process_id))
             # After a failover the link may still work, to a server on which nobody publishes any more.

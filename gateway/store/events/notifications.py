@@ -8,7 +8,7 @@ import anyio
 
 from gateway.protocol.errors import Misconfigured, Unavailable
 from gateway.redis.address import Address
-from gateway.redis.listener import Listener
+from gateway.redis.channel_link import ChannelLink
 from gateway.store.presence import leases
 from gateway.store.store import Store
 
@@ -49,7 +49,7 @@ class EventNotifier:
     async def _watch(self, address: Address) -> None:
         store = self._store
         try:
-            with closing(await Listener.open(address, store.links.options, store.links.deadline)) as listener:
+            with closing(await ChannelLink.open(address, store.links.options, store.links.deadline)) as listener:
                 listener.on_message = lambda tenant: self._notify(tenant.decode(errors="replace"))
                 await listener.call("SUBSCRIBE", f"{store.keys.prefix}events")
                 self._listening.add(address)

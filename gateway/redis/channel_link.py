@@ -5,7 +5,7 @@ from collections.abc import Callable
 from gateway.redis.link import Link
 
 
-class Listener(Link):
+class ChannelLink(Link):
     """Set `on_message`, then call `SUBSCRIBE` or `SSUBSCRIBE`."""
 
     on_message: Callable[[bytes], None]
