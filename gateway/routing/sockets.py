@@ -61,8 +61,11 @@ class FanoutOf(Protocol[S]):
     def confirm(self, sockets: Collection[S], on_confirmed: Callable[[S], None]) -> None:
         """Calls back once for each socket whose client shows that it has all that is now queued or held for it."""
 
-    async def room(self, *, caught_up: bool) -> None:
-        """Waits while too much is queued. If routing has `caught_up`, it may also wait so that its batches grow."""
+    def end_batch(self, *, caught_up: bool) -> None:
+        """If routing has `caught_up` and the writer is busy, the next batch may be put off so that it grows."""
+
+    async def room(self) -> None:
+        """Waits while the next batch is put off, or too much is queued."""
 
 
 Fanout = FanoutOf[Socket]

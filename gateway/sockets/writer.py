@@ -18,11 +18,11 @@ from gateway.sockets.session import Confirmation, Session
 
 _SOCKETS_PER_TURN = 64
 _IDLE_TURN = 8
-"""A tenant with nothing to write counts as so many sockets, since its turn lets it route and write."""
+"""The turn of a tenant that has written already counts as this many sockets, since it lets the tenant route again."""
 _VISITS_PER_WRITE = 48
 """Passing over this many empty outboxes costs little beside one write."""
 _STRIDES_PER_ROUND = 24
-"""During a long round, routing runs only this often. So its batches grow, and it runs on a warm CPU cache."""
+"""A long round of writes lets routing run only this many times, so that its batches are larger and cheaper."""
 
 _MOST_SEARCHES = 32
 """After so many departures an audience gathers its queues anew, so that a crowd does not take quadratic time."""
@@ -176,7 +176,7 @@ class TenantWriter:
         if self._dirty is not None:
             self._mark(self._dirty, sockets)
 
-    async def room(self, *, caught_up: bool) -> None:
+    def end_batch(self, *, caught_up: bool) -> None:
         long_round = self._round and self._stride > _SOCKETS_PER_TURN
         is_crowded = len(self._writer.active) > _SOCKETS_PER_TURN
         if caught_up and self.active and (long_round or is_crowded):
@@ -184,7 +184,11 @@ class TenantWriter:
                 # A small tenant writes now, while all is in the CPU's cache, and waits for its turn to route again.
                 self.write(_SOCKETS_PER_TURN)
                 self.active = True
-            await self._next_stride()
+            self._next_stride()
+
+    async def room(self) -> None:
+        if self._progress:
+            await self._progress
         while self._bytes > self._writer.max_queued_bytes:
             await self._next_stride()
 
@@ -220,7 +224,7 @@ class TenantWriter:
         return written
 
     def _mark(self, dirty: set[Session], sockets: Collection[Session]) -> None:
-        """Has the next round visit them."""
+        """Notes that the next round must visit these sockets."""
         if (len(dirty) + len(sockets)) * _VISITS_PER_WRITE > len(self._queues):
             self._dirty = None
         else:

@@ -98,7 +98,7 @@ class Audiences:
 
     def _between_departures(self, steps: Iterable[object]) -> Iterator[None]:
         departed = self.departed
-        for _ in chain([None], steps):
+        for _ in chain([None], steps) if departed else steps:
             yield
             while departed:
                 self.segments.came_or_went(listener := departed[-1])

@@ -1,7 +1,5 @@
 """A run of a tenant's messages and events, parsed, with what it will need from Redis."""
 
-from typing import NamedTuple
-
 import msgspec
 
 from gateway.protocol import events
@@ -23,16 +21,9 @@ class Checkpoint:
     """The place at which every socket is sent the cursor, so that those who get no messages do not keep an old one."""
 
 
-class TypingNotice(NamedTuple):
-    team: str
-    user: str
-    audience: Message
-    """Without data. It says whom the notice is for."""
-
-
 class Batch:
     def __init__(self, inbox: Inbox, attachment: Attachment, tenant: str, limits: Limits) -> None:
-        self.items: list[Message | events.ChannelEvent | TypingNotice | Checkpoint] = []
+        self.items: list[Message | events.ChannelEvent | Checkpoint] = []
         """In their order. An event that holds messages is followed by them."""
         self.teams: set[str] = set()
         self.narrowings: set[Narrowing] = set()
@@ -72,8 +63,6 @@ class Batch:
                 if isinstance(event, events.Logged) and event.checkpoint:
                     self.items.append(Checkpoint())
             case events.Typing():
-                audience = Message(msgspec.Raw(), [event.team], exclude=[event.user, *event.exclude])
-                self.items.append(TypingNotice(event.team, event.user, audience))
                 self.teams.add(event.team)
             case events.SegmentChanged():
                 self.segment_changes.append(event)

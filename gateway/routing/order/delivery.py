@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Protocol
 
+import msgspec
+
 from gateway.protocol import events, frames
 from gateway.protocol.errors import Unavailable
 from gateway.protocol.frames import Close, Payload
@@ -12,12 +14,13 @@ from gateway.routing.audiences.cache import Audiences
 from gateway.routing.audiences.recipients import Parts, RecipientRule
 from gateway.routing.catchup.gaps import gap
 from gateway.routing.order.access import AccessUpdates
-from gateway.routing.order.batch import Batch, Checkpoint, TypingNotice
+from gateway.routing.order.batch import Batch, Checkpoint
 from gateway.routing.sockets import Fanout, Socket
 from gateway.store.presence.attachment import Attachment
 
 _MESSAGES_PER_STEP = 32
 _DELIVERIES_PER_STEP = 5000
+_NO_DATA = msgspec.Raw()
 
 
 class Restarted(Unavailable):
@@ -79,19 +82,20 @@ class Delivery:
         return gap("expired", message.cursor) if message.cursor else gap("link", self.cursor)
 
     def _apply(self, item: object) -> Iterator[None]:
-        seen, roster = self._attachment.seen, self._rule.roster
+        seen = self._attachment.seen
         match item:
-            case Checkpoint():
-                self._fanout.broadcast(roster.sockets, frames.pong(self.cursor))
-            case TypingNotice(team, user, audience):
-                for _, sockets, skipped in (yield from self._rule.unite(audience)):
-                    self._fanout.broadcast(sockets, frames.typing(team, user), skipped)
             case events.AnyEvent() if item.epoch != seen.epoch:
                 raise Restarted("Redis has lost the tenant, and begun it anew.")
             case events.Logged():
                 if (item.first, item.previous_tag) != (seen.seq + 1, seen.tag):
                     raise Restarted("Redis has lost messages from the log.")
                 seen.seq, seen.tag = item.last, item.tag
+            case events.Typing():
+                notice = Message(_NO_DATA, [item.team], exclude=[item.user, *item.exclude])
+                for _, sockets, skipped in (yield from self._rule.unite(notice)):
+                    self._fanout.broadcast(sockets, frames.typing(item.team, item.user), skipped)
+            case Checkpoint():
+                self._fanout.broadcast(self._rule.roster.sockets, frames.pong(self.cursor))
             case events.AccessChanged() | events.Kicked():
                 if item.previous != seen.change:
                     raise Restarted("Redis has lost changes of access.")

@@ -110,7 +110,7 @@ class Pipeline:
         """
         await self._skip_to_attachment()
         inbox, lobby, lookups, replay = self.inbox, self._tenant.lobby, self._lookups, self.replay
-        sockets = self._tenant.sockets
+        sockets, fanout = self._tenant.sockets, self._tenant.fanout
         unsettled: int | None = len(lobby.pending)
         while sockets:
             if lookups.is_due:
@@ -118,10 +118,12 @@ class Pipeline:
             if unsettled is not None and (lookups.arrivals >= unsettled or not lobby.pending):
                 unsettled = None
                 await on_settled()
+            if inbox.chunks:
+                await fanout.room()
             inbox.check()
             if inbox.chunks:
                 await self._handle(Batch(inbox, self.attachment, self._tenant.name, self._tenant.limits))
-                await self._tenant.fanout.room(caught_up=inbox.size < _SMALL_BACKLOG)
+                fanout.end_batch(caught_up=inbox.size < _SMALL_BACKLOG)
             if replay.is_due:
                 await replay.advance()
             if self.audiences.departed:
