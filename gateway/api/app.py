@@ -53,7 +53,7 @@ class App:
         method, path = request.method, request.rel_url.raw_path
         if method == "HEAD":  # as some load balancers probe; aiohttp leaves the body out
             method = "GET"
-        if f"{path}/" == self._root:  # the console's links are relative, so its address must end with the slash
+        if path != "/" and f"{path}/" == self._root:  # the console's links are relative, and need the last slash
             return web.Response(status=HTTPStatus.TEMPORARY_REDIRECT, headers={hdrs.LOCATION: self._root})
         if path.startswith(self._root):
             path = path[len(self._root) - 1 :]
