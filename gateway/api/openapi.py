@@ -43,7 +43,9 @@ def _operation(route: Route, schemas: dict[str, Any]) -> dict[str, Any]:
         {"name": name, "in": "path", "required": True, "schema": schema(str)} for name in route.pattern.groupindex
     ]
     in_query = [
-        {"name": name, "in": "query", "schema": schema(parameter.annotation) | {"default": parameter.default}}
+        {"name": name, "in": "query", "required": True, "schema": schema(parameter.annotation)}
+        if name in route.required
+        else {"name": name, "in": "query", "schema": schema(parameter.annotation) | {"default": parameter.default}}
         for name, parameter in route.query.items()
     ]
     operation: dict[str, Any] = {

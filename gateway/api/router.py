@@ -52,6 +52,7 @@ class Route:
             for name, parameter in inspect.signature(function).parameters.items()
             if name not in ("context", "body", *self.pattern.groupindex)
         }
+        self.required = {name for name, parameter in self.query.items() if parameter.default is parameter.empty}
         # The id "a?b", if it is not encoded, must not stand for "a", nor `/v1/trust?tenant=a` for every tenant.
         self._refuses_only = () if method == "GET" else refuses_only
         self._takes_context = "context" in types
@@ -63,6 +64,8 @@ class Route:
             arguments = {name: unquote(part, errors="surrogateescape") for name, part in arguments.items()}
         if query:
             arguments |= self._parse_query(query)
+        if missing := self.required and self.required - arguments.keys():
+            raise BadRequest(f"This call needs the query parameter {min(missing)!r}.")
         if "tenant" in arguments:
             arguments["tenant"] = context.open_tenant(arguments["tenant"])
         if self._takes_context:
@@ -100,6 +103,7 @@ class ApiRouter:
         *,
         raw_body: object = None,
         bulk: bool = False,
+        tag: str | None = None,
         refuses_only: Collection[str] | None = None,
     ) -> Callable[[Function], Function]:
         """`raw_body` is the type to document for a body that the function takes as bytes.
@@ -109,7 +113,9 @@ class ApiRouter:
         """
 
         def add(function: Function) -> Function:
-            self.routes.append(Route(method, self._prefix + path, function, self._tag, raw_body, bulk, refuses_only))
+            self.routes.append(
+                Route(method, self._prefix + path, function, tag or self._tag, raw_body, bulk, refuses_only)
+            )
             return function
 
         return add

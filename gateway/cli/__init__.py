@@ -15,11 +15,11 @@ app = App(
     help="A WebSocket gateway that delivers each message to exactly the users who may see it.",
     version=lambda: version("bitmap-gateway"),
     config=config.Env("GATEWAY_", command=False),
-    # Only the deployment's settings are variables. What one call says or does never is.
+    # Only the deployment's settings can come from GATEWAY_ variables, never the arguments of one call.
     default_parameter=Parameter(negative_iterable=(), negative_none=(), allow_config=False),
 )
 
-# Named and not imported, so that a command starts with only what it needs.
+# Commands are named here and imported on use, so that a command starts with only what it needs.
 app.command("gateway.cli.demo:demo", help="Try the gateway, with a private Redis and a small company.")
 app.command(
     "gateway.cli.serve:serve",
@@ -31,12 +31,12 @@ app.command("gateway.cli.token:token", help="Print a token for a user.")
 app.command("gateway.cli.publish:publish", help="Publish a message.")
 app.command("gateway.cli.listen:listen", help="Connect as a user, and print each frame.")
 app.command("gateway.cli.webhooks:webhooks", help="Post events to the backend. It needs GATEWAY_WEBHOOK_SECRET.")
-app.command("gateway.cli.here:here", help="Print the tabs that have entered a team.")
+app.command("gateway.cli.operations:here", help="Print the tabs that have entered a team.")
 app.command("gateway.cli.acl:acl", help="Change and inspect who may read what.")
-app.command("gateway.cli.flag:flag", help="Set, clear and count flags, for segments such as flag:beta.")
+app.command("gateway.cli.operations:flag", help="Set, clear and count flags, for segments such as flag:beta.")
 app.command("gateway.cli.bucket:bucket", help="Assign users to buckets, for segments such as bucket:homepage=b.")
-app.command("gateway.cli.place:place", help="Keep users' positions, for segments such as near:13.40,52.52,5km.")
-app.command("gateway.cli.activity:track", help="Count users as active.")
+app.command("gateway.cli.operations:place", help="Keep users' positions, for segments such as near:13.40,52.52,5km.")
+app.command("gateway.cli.operations:track", help="Count users as active.")
 app.command("gateway.cli.activity:stats", help="Show actives, retention, churn and the busiest teams.")
 
 

@@ -1,58 +1,14 @@
 """`gateway acl`."""
 
-from cyclopts import App
-
-from gateway.cli import acl_bulk
+from gateway.cli import acl_bulk, operations
 from gateway.cli.options import Redis, Switch, open_backend, open_tenant
 from gateway.protocol.errors import BadRequest
 
-acl = App(name="acl", help="Change and inspect who may read what.")
+acl = operations.group("acl")
 acl.command(acl_bulk.import_, name="import")
 acl.command(acl_bulk.export)
 acl.command(acl_bulk.sync)
 acl.command(acl_bulk.verify)
-
-
-@acl.command
-async def join(tenant: str, group: str, users: list[str], /, *, store: Redis = None) -> None:
-    """Add users to a group."""
-    async with open_tenant(tenant, store) as target:
-        await target.join(group, users)
-
-
-@acl.command
-async def leave(tenant: str, group: str, users: list[str], /, *, store: Redis = None) -> None:
-    """Take users out of a group."""
-    async with open_tenant(tenant, store) as target:
-        await target.leave(group, users)
-
-
-@acl.command
-async def grant(tenant: str, group: str, teams: list[str], /, *, write: bool = False, store: Redis = None) -> None:
-    """Let a group read teams, and with --write also send to them."""
-    async with open_tenant(tenant, store) as target:
-        await target.grant(group, teams, write=write)
-
-
-@acl.command
-async def revoke(tenant: str, group: str, teams: list[str], /, *, store: Redis = None) -> None:
-    """Take teams from a group."""
-    async with open_tenant(tenant, store) as target:
-        await target.revoke(group, teams)
-
-
-@acl.command
-async def add(tenant: str, team: str, users: list[str], /, *, write: bool = False, store: Redis = None) -> None:
-    """Let users read a team with no group between, and with --write also send to it."""
-    async with open_tenant(tenant, store) as target:
-        await target.add(team, users, write=write)
-
-
-@acl.command
-async def remove(tenant: str, team: str, users: list[str], /, *, store: Redis = None) -> None:
-    """Take direct members out of a team. They keep it if one of their groups has it."""
-    async with open_tenant(tenant, store) as target:
-        await target.remove(team, users)
 
 
 @acl.command

@@ -35,7 +35,7 @@ class SourceOptions:
     database: Annotated[str | None, Parameter(allow_config=True)] = None
     """A PostgreSQL URL. Keep its password out of the command line with GATEWAY_DATABASE or PGPASSWORD."""
     encoding: str = "utf-8"
-    """Of files that have no byte order mark."""
+    """The encoding of files that have no byte order mark."""
     member_columns: str | None = None
     """For a file without the usual header: the order, as user,group, or the names, as user=Login,group=Role."""
     grant_columns: str | None = None

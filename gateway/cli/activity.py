@@ -1,7 +1,6 @@
-"""`gateway track` and `gateway stats`."""
+"""`gateway stats`."""
 
 from collections.abc import Iterable, Iterator
-from datetime import date
 
 import msgspec
 from rich import box
@@ -13,18 +12,6 @@ from gateway.cli.options import Redis, Switch, open_tenant
 from gateway.protocol.stats import Actives, Cohort, Stats
 
 _DAYS_LATER = (1, 3, 7, 14, 28)
-
-
-async def track(tenant: str, users: list[str], /, *, day: date | None = None, store: Redis = None) -> None:
-    """Count users as active, as a connect does.
-
-    Args:
-        tenant: The users' tenant.
-        users: Those who were active.
-        day: A UTC day of the last 90, as YYYY-MM-DD. By default today.
-    """
-    async with open_tenant(tenant, store) as target:
-        await target.track(users, day=day)
 
 
 async def stats(

@@ -33,7 +33,7 @@ def listen(address: str, option: str, reuse_port: bool = False) -> socket.socket
 
 def listen_in_shares(address: str, option: str, count: int) -> list[socket.socket]:
     """Listeners among which the kernel deals the connections. Only Linux does so evenly; elsewhere they race."""
-    # Listening alone first refuses a port that another node shares out, which these would otherwise join.
+    # A first bind without SO_REUSEPORT fails if another node has the port, whose listeners these would join.
     with listen(address, option) as alone:
         if sys.platform != "linux":
             return [alone.dup() for _ in range(count)]

@@ -76,7 +76,7 @@ class _Supervisor:
                 scope.deadline = anyio.current_time() + self._settings.node.drain_timeout + _EXIT_GRACE
 
     async def _start_all(self, workers: TaskGroup) -> None:
-        """One goes first, so that a bad setting is reported once."""
+        """One worker starts before the others, so that a bad setting is reported once."""
         first = await self._spawn(0)
         while first.returncode is None and not self._heartbeats.has_started(0) and not self._stop_signal:
             await anyio.sleep(BEAT_INTERVAL)

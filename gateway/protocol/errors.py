@@ -4,7 +4,7 @@
 class GatewayError(Exception):
     code = "error"
     id: str | None = None
-    """Of a client's failed send. Sending again with it cannot publish twice."""
+    """The message id of a client's failed send. Sending again with it cannot publish twice."""
 
 
 class BadRequest(GatewayError, ValueError):

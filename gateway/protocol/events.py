@@ -86,7 +86,7 @@ class Delta(msgspec.Struct, array_like=True, gc=False):
     """Raw, because Lua packs any bytes as text."""
 
     def among(self, indexes: Set[int]) -> Set[int]:
-        """Those of these users whom it concerns."""
+        """Which of these users the delta concerns."""
         if self.listed:
             return indexes & {*map(int, self.listed.split())}
         packed = memoryview(self.bitmap)
@@ -109,9 +109,9 @@ class Kicked(_Change, tag="kick"):
 class SegmentChanged(AnyEvent, tag="segment"):
     name: str
     buckets: list[str]
-    """Those of the experiment of that name, or none if it is a flag's."""
+    """The buckets of the experiment `name`. It is empty if `name` is a flag."""
     indexes: list[int] | None = None
-    """Of the users who may have entered or left it; None for anyone."""
+    """The users who may have entered or left the segment. None means anyone."""
 
 
 class PresenceChanged(AnyEvent, tag="presence"):
@@ -125,7 +125,7 @@ class HereChanged(AnyEvent, tag="here"):
 
 class ConfirmationsWanted(AnyEvent, tag="confirm"):
     jobs: list[str]
-    """One for each `notify_offline` message of the event before."""
+    """A job id for each `notify_offline` message of the preceding event."""
 
 
 class SocketsWanted(AnyEvent, tag="sockets"):

@@ -50,7 +50,7 @@ class Message(msgspec.Struct, gc=False):
     users: Sequence[str] = ()
     id: str | None = None
     has_one_target: bool = False
-    """It is for one user, or for one team that at most its `narrowing` reduces."""
+    """Whether it names just one user or one team, with no `exclude` or `tab`. A team may still have a `narrowing`."""
     narrowing: Narrowing | None = None
     all: bool = False
     exclude: Sequence[str] = ()

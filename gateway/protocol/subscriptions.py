@@ -10,7 +10,7 @@ from gateway.protocol.limits import MAX_FILTER_PREFIXES, MAX_FILTER_TEAMS
 
 @dataclass(frozen=True, slots=True)
 class Filter:
-    """It only ever narrows: a team must be readable as well."""
+    """The teams that a socket asks to hear. It hears only those that its user can also read."""
 
     teams: frozenset[str] = frozenset()
     prefixes: tuple[str, ...] = ()

@@ -33,9 +33,9 @@ class Link(asyncio.Protocol):
         self.lost: LinkLost | None = None
         self.on_lost: Callable[[str], None] | None = None
         self.scripts: set[str] = set()
-        """Those that were loaded over this link."""
+        """The digests of the scripts that were loaded over this link."""
         self._role = role
-        self._writer = writer  # closes the transport if it is collected
+        self._writer = writer  # kept, because collecting it would close the transport
         self._transport = cast(asyncio.Transport, writer.transport)
         self._reader = hiredis.Reader(replyError=partial(parse_error, role, address))
         self._waiting: deque[asyncio.Future[Any]] = deque()
@@ -137,7 +137,7 @@ class Link(asyncio.Protocol):
         return None
 
     def _watch(self) -> None:
-        # Counts ticks and not time, so that a pause of this process is not blamed on Redis.
+        # Silence is counted in ticks and not in seconds, so that a pause of this process is not blamed on Redis.
         self._silent_ticks += 1
         if not self._waiting:
             self._watchdog, self._silent_ticks = None, 0

@@ -33,7 +33,7 @@ class _View(NamedTuple):
     owners: list[tuple[int, Address]]
     """Each with the first slot of its range, in order."""
     replicas: Mapping[Address, Address] = {}
-    """Those that are running, each with its primary."""
+    """Each running replica, with its primary."""
 
 
 class Topology:

@@ -15,7 +15,7 @@ _USERS_PER_TURN = 65_536
 
 
 async def split_by_presence(scope: Scope, message: Message) -> tuple[list[str], list[str]]:
-    """Those who are online, and those who are not."""
+    """The message's recipients who are online, and those who are not."""
     teams = [resolver.EVERYONE] if message.all else message.teams
     named = dict(zip(message.users, await resolver.profiles(scope, message.users), strict=True))
     known = {profile.user_index: profile.online for profile in named.values() if profile.user_index >= 0}

@@ -56,7 +56,7 @@ class Backend:
         self._consumers = WeakSet[Events]()
 
     def copy(self) -> Self:
-        """One with the same settings and no link yet, for another event loop."""
+        """A backend with the same settings and no link yet, for another event loop."""
         other = copy.copy(self)
         other.store, other._consumers = self._new_store(), WeakSet()
         return other
@@ -69,7 +69,7 @@ class Backend:
         return await self.store.tenant_names()
 
     async def stale_tenants(self, among: Iterable[Id] | None = None) -> list[str]:
-        """Those whose teams are closed, because Redis may have lost a removal. Without `among`, it scans every key."""
+        """The tenants that are closed because Redis may have lost a removal. Without `among`, it scans every key."""
         names = None if among is None else [*map(parse_tenant, parse_ids(among, "tenant"))]
         return await listing.stale_tenants(self.store, names)
 

@@ -29,7 +29,8 @@ class Portal(NamedTuple):
             outcome.cancel()  # if the wait was interrupted, as by Ctrl-C
 
 
-# By process id, because some servers fork without running Python's hooks. No lock: a fork could copy it held.
+# The portals are kept by process id, because some servers fork without running Python's hooks.
+# No lock guards them, because a fork could copy it while it is held.
 _PORTALS: dict[int, Future[Portal]] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_PORTALS.clear)

@@ -17,7 +17,7 @@ from gateway.store.audiences.pages import MAX_PAGE
 from gateway.store.segments import FlagPage, Place
 from gateway.store.store import TenantScope
 
-DEFAULT_PLACE_SECONDS = 3600
+_PLACE_SECONDS = 3600
 _MOST_PLACE_SECONDS = 365 * 24 * 3600
 _MOST_WEIGHT = 10**9
 
@@ -28,13 +28,15 @@ class SegmentMethods:
     scope: TenantScope
 
     async def set_flag(self, flag: Id, users: Iterable[Id]) -> None:
+        """Sets the flag for the users."""
         await segments.change_flag(self.scope, parse_id(flag, "flag"), parse_ids(users, "user"), on=True)
 
     async def clear_flag(self, flag: Id, users: Iterable[Id]) -> None:
+        """Clears the flag for the users."""
         await segments.change_flag(self.scope, parse_id(flag, "flag"), parse_ids(users, "user"), on=False)
 
     async def delete_flag(self, flag: Id) -> None:
-        """Clears it for everyone."""
+        """Clears the flag for everyone."""
         await segments.drop(self.scope, {"flag": parse_id(flag, "flag")})
 
     async def flagged(self, flag: Id, users: Iterable[Id] | None = None) -> list[str]:
@@ -46,10 +48,11 @@ class SegmentMethods:
         return await resolver.names(self.scope, sorted(indexes))
 
     async def flagged_page(self, flag: Id, *, after: str | None = None, limit: int = MAX_PAGE) -> FlagPage:
-        """A page of `flagged`. `after` is the `next` of the page before."""
+        """How many users have the flag, and a page of them. `after` is the `next` of the page before."""
         return await segments.flag_page(self.scope, parse_id(flag, "flag"), first_index(after), page_size(limit))
 
     async def count_flag(self, flag: Id) -> int:
+        """How many users have the flag."""
         return sum((await segments.count_flags(self.scope, parse_id(flag, "flag"))).values())
 
     async def flags(self) -> dict[str, int]:
@@ -78,6 +81,7 @@ class SegmentMethods:
         await segments.assign(self.scope, name, parse_ids(users, "user"), [], lambda _: 0, keep=False)
 
     async def delete_experiment(self, experiment: Id) -> None:
+        """Deletes the experiment, with all its assignments."""
         await segments.drop(self.scope, {"experiment": parse_experiment(experiment)})
 
     async def buckets(self, experiment: Id, users: Iterable[Id]) -> dict[str, str]:
@@ -86,6 +90,7 @@ class SegmentMethods:
         return await segments.memberships(self.scope, subject, parse_ids(users, "user"))
 
     async def count_buckets(self, experiment: Id) -> dict[str, int]:
+        """How many users each bucket has."""
         name = parse_experiment(experiment)
         return (await segments.count_buckets(self.scope, name)).get(name, {})
 
@@ -93,14 +98,13 @@ class SegmentMethods:
         """Every experiment, with how many users each of its buckets has."""
         return await segments.count_buckets(self.scope)
 
-    async def set_place(
-        self, user: Id, longitude: float, latitude: float, *, seconds: float = DEFAULT_PLACE_SECONDS
-    ) -> None:
+    async def set_place(self, user: Id, longitude: float, latitude: float, *, seconds: float = _PLACE_SECONDS) -> None:
         """Keeps the user's position for `seconds`, in place of any earlier one."""
         ms = round(1000 * parse_number(seconds, "A place's lifetime in seconds", 0.001, _MOST_PLACE_SECONDS))
         await segments.set_place(self.scope, parse_id(user, "user"), *parse_position(longitude, latitude), ms)
 
     async def clear_place(self, user: Id) -> None:
+        """Forgets the user's position."""
         await segments.clear_place(self.scope, parse_id(user, "user"))
 
     async def place(self, user: Id) -> Place | None:

@@ -2,10 +2,9 @@
 
 import asyncio
 import atexit
-import inspect
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from functools import partial, wraps
+from collections.abc import Callable
+from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from gateway.protocol.backend_events import Event
@@ -13,6 +12,7 @@ from gateway.protocol.errors import Misconfigured
 from gateway.protocol.ids import Id
 from gateway.sdk.backend import Backend
 from gateway.sdk.events import Events
+from gateway.sdk.operations import TenantOperations, blocking
 from gateway.sdk.portal import Portal, current_portal, existing_portal
 from gateway.sdk.tenant import Tenant
 
@@ -22,31 +22,6 @@ R = TypeVar("R")
 
 _PROMPT_WRITES = 10
 _OPEN = weakref.WeakKeyDictionary[Backend, Portal]()
-
-
-def _blocking(method: Callable[Concatenate[Any, P], Awaitable[R]]) -> Callable[Concatenate[Any, P], R]:
-    parameters = [*inspect.signature(method).parameters.values()][1:]
-    names = dict(enumerate(parameter.name for parameter in parameters))
-    iterables = {parameter.name for parameter in parameters if "Iterable" in str(parameter.annotation)}
-
-    def evaluate(target: Any, name: str | None, value: object) -> Any:
-        """A lazy argument, such as a Django query or translation, must be read on its caller's thread."""
-        if name == "data":
-            return target.writer.write_data(value)
-        if name not in iterables or isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
-            return value
-        return target.writer.write_all(value) if name == "messages" else [*value]
-
-    @wraps(method)
-    def call(self: Any, /, *args: Any, **kwargs: Any) -> R:
-        portal = current_portal()
-        target = self._async_object(portal)
-        positional = [evaluate(target, names.get(position), value) for position, value in enumerate(args)]
-        named = {name: evaluate(target, name, value) for name, value in kwargs.items()}
-        operation: Callable[..., Awaitable[R]] = method
-        return portal.wait_for(partial(operation, target, *positional, **named))
-
-    return call
 
 
 def _signed_like(
@@ -92,12 +67,12 @@ class SyncBackend:
         portal = current_portal()
         return SyncEvents(self, portal, self._async_object(portal).events(*args, **kwargs))
 
-    tenants = _blocking(Backend.tenants)
-    delete_event_group = _blocking(Backend.delete_event_group)
-    stale_tenants = _blocking(Backend.stale_tenants)
-    trust_all = _blocking(Backend.trust_all)
-    close = _blocking(Backend.close)
-    _connect = _blocking(Backend.__aenter__)
+    tenants = blocking(Backend.tenants)
+    delete_event_group = blocking(Backend.delete_event_group)
+    stale_tenants = blocking(Backend.stale_tenants)
+    trust_all = blocking(Backend.trust_all)
+    close = blocking(Backend.close)
+    _connect = blocking(Backend.__aenter__)
 
     def __enter__(self) -> Self:
         self._connect()
@@ -126,9 +101,9 @@ class SyncEvents:
         self._portal = portal
         self._events = events
 
-    ack = _blocking(Events.ack)
-    close = _blocking(Events.close)
-    _connect = _blocking(Events.__aenter__)
+    ack = blocking(Events.ack)
+    close = blocking(Events.close)
+    _connect = blocking(Events.__aenter__)
 
     def __enter__(self) -> Self:
         self._connect()
@@ -156,7 +131,7 @@ class SyncEvents:
         return self._events
 
 
-class SyncTenant:
+class SyncTenant(TenantOperations):
     """`Tenant` without `await`."""
 
     def __init__(self, backend: SyncBackend, name: str) -> None:
@@ -165,58 +140,3 @@ class SyncTenant:
 
     def _async_object(self, portal: Portal) -> Tenant:
         return self._backend._async_object(portal).tenant(self.name)
-
-    join = _blocking(Tenant.join)
-    leave = _blocking(Tenant.leave)
-    grant = _blocking(Tenant.grant)
-    revoke = _blocking(Tenant.revoke)
-    add = _blocking(Tenant.add)
-    remove = _blocking(Tenant.remove)
-    set_groups = _blocking(Tenant.set_groups)
-    set_teams = _blocking(Tenant.set_teams)
-    apply = _blocking(Tenant.apply)
-    explain = _blocking(Tenant.explain)
-    trust = _blocking(Tenant.trust)
-    import_access = _blocking(Tenant.import_access)
-    export = _blocking(Tenant.export)
-    sync = _blocking(Tenant.sync)
-    verify = _blocking(Tenant.verify)
-    publish = _blocking(Tenant.publish)
-    publish_many = _blocking(Tenant.publish_many)
-    cursor = _blocking(Tenant.cursor)
-    set_retention = _blocking(Tenant.set_retention)
-    set_event_retention = _blocking(Tenant.set_event_retention)
-    delete_event_group = _blocking(Tenant.delete_event_group)
-    recipients = _blocking(Tenant.recipients)
-    online = _blocking(Tenant.online)
-    online_page = _blocking(Tenant.online_page)
-    here = _blocking(Tenant.here)
-    teams = _blocking(Tenant.teams)
-    users = _blocking(Tenant.users)
-    user = _blocking(Tenant.user)
-    sockets = _blocking(Tenant.sockets)
-    status = _blocking(Tenant.status)
-    disconnect = _blocking(Tenant.disconnect)
-    erase_user = _blocking(Tenant.erase_user)
-    erase = _blocking(Tenant.erase)
-
-    set_flag = _blocking(Tenant.set_flag)
-    clear_flag = _blocking(Tenant.clear_flag)
-    delete_flag = _blocking(Tenant.delete_flag)
-    flagged = _blocking(Tenant.flagged)
-    flagged_page = _blocking(Tenant.flagged_page)
-    count_flag = _blocking(Tenant.count_flag)
-    flags = _blocking(Tenant.flags)
-    assign_buckets = _blocking(Tenant.assign_buckets)
-    set_bucket = _blocking(Tenant.set_bucket)
-    clear_bucket = _blocking(Tenant.clear_bucket)
-    delete_experiment = _blocking(Tenant.delete_experiment)
-    buckets = _blocking(Tenant.buckets)
-    count_buckets = _blocking(Tenant.count_buckets)
-    experiments = _blocking(Tenant.experiments)
-    set_place = _blocking(Tenant.set_place)
-    clear_place = _blocking(Tenant.clear_place)
-    place = _blocking(Tenant.place)
-
-    track = _blocking(Tenant.track)
-    stats = _blocking(Tenant.stats)

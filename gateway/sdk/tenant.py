@@ -59,16 +59,19 @@ class Tenant(SegmentMethods, ActivityMethods, TransferMethods):
         self._freshen_presence = freshen_presence
 
     async def join(self, group: Id, users: Iterable[Id]) -> None:
+        """Adds the users to the group."""
         await self.apply([{"op": "join", "group": group, "users": users}])
 
     async def leave(self, group: Id, users: Iterable[Id]) -> None:
+        """Takes the users out of the group."""
         await self.apply([{"op": "leave", "group": group, "users": users}])
 
     async def grant(self, group: Id, teams: Iterable[Id], *, write: bool = False) -> None:
-        """The latest grant counts, so granting again without `write` takes that away."""
+        """Lets the group read the teams, and with `write` also send to them. The latest grant counts."""
         await self.apply([{"op": "grant", "group": group, "teams": teams, "write": write}])
 
     async def revoke(self, group: Id, teams: Iterable[Id]) -> None:
+        """Takes the teams from the group."""
         await self.apply([{"op": "revoke", "group": group, "teams": teams}])
 
     async def add(self, team: Id, users: Iterable[Id], write: bool = False) -> None:
@@ -99,7 +102,7 @@ class Tenant(SegmentMethods, ActivityMethods, TransferMethods):
         return await explain(self.scope, parse_id(user, "user"), parse_id(team, "team"))
 
     async def trust(self) -> bool:
-        """Accepts access as Redis has it now. Returns whether the tenant was stale."""
+        """Accepts access as Redis has it now, which reopens a stale tenant. Returns whether it was stale."""
         return await access.trust(self.scope)
 
     async def publish(
@@ -159,7 +162,7 @@ class Tenant(SegmentMethods, ActivityMethods, TransferMethods):
     async def set_event_retention(
         self, *, seconds: float | None = None, count: int | None = None, max_bytes: int | None = None
     ) -> None:
-        """Bounds the tenant's stream of events in the same way."""
+        """Bounds the tenant's stream of events for backends. What is not given stays as it is."""
         await events.set_retention(self.scope, *_bounds(seconds, count, max_bytes, "count"))
 
     async def delete_event_group(self, group: Id) -> None:
@@ -190,7 +193,7 @@ class Tenant(SegmentMethods, ActivityMethods, TransferMethods):
         return await resolver.names(self.scope, sorted(indexes))
 
     async def online_page(self, team: Id, *, after: str | None = None, limit: int = pages.MAX_PAGE) -> pages.OnlinePage:
-        """A page of `online`. `after` is the `next` of the page before."""
+        """A page of the team's readers who have a socket. `after` is the `next` of the page before."""
         name = parse_id(team, "team")
         await self._freshen_presence()
         return await pages.online(self.scope, name, first_index(after), page_size(limit))
@@ -228,6 +231,7 @@ class Tenant(SegmentMethods, ActivityMethods, TransferMethods):
         return await sockets.ask(self.scope, name)
 
     async def status(self) -> Status:
+        """Counts, the log's bounds, the last sync and reset, and whether the tenant is stale."""
         await self._freshen_presence()
         return await status(self.scope)
 

@@ -25,8 +25,8 @@ class ClaimRules:
         self._iat_offset = settings.jwt_iat_offset
         self._issuer = settings.jwt_issuer
         self._audiences = [*filter(None, settings.jwt_audience)]
-        self._user = _Claim("--jwt-user-claim", settings.jwt_user_claim, partial(parse_id, kind="user"))
-        self._tenant_claim = _Claim("--jwt-tenant-claim", settings.jwt_tenant_claim, parse_tenant)
+        self._user = _IdClaim("--jwt-user-claim", settings.jwt_user_claim, partial(parse_id, kind="user"))
+        self._tenant_claim = _IdClaim("--jwt-tenant-claim", settings.jwt_tenant_claim, parse_tenant)
         self._tenant = settings.jwt_tenant
         if self._tenant is not None:
             if settings.jwt_tenant_claim != TokenSettings().jwt_tenant_claim:
@@ -61,7 +61,7 @@ class ClaimRules:
         return any(name in self._audiences for name in (audience if isinstance(audience, list) else [audience]))
 
 
-class _Claim:
+class _IdClaim:
     """A claim that holds an id."""
 
     def __init__(self, option: str, name: str, parse: Callable[[object], str]) -> None:

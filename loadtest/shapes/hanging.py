@@ -31,27 +31,30 @@ async def slowest_approval(stage: Stage, tenants: int, share: float) -> float:
         stage.backend.tenant(name).add("team", ["user"], write=True)
     async with (
         serve_hook(lambda send: web.json_response({}) if send["tenant"] == TENANT else None) as hook,
-        aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http,
+        aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as crowd,
+        aiohttp.ClientSession() as quiet,
     ):
         node = stage.node("--approve-url", hook.url, kind=UnthrottledGateway)
         headers = {name: {"Authorization": f"Bearer {node.token(Client(name, 'user'))}"} for name in names}
 
         async def send(name: str) -> None:
             frame = {"op": "send", "teams": ["team"], "data": 0}
+            http = quiet if name == TENANT else crowd
             async with http.post(f"http://127.0.0.1:{node.port}/sse", json=frame, headers=headers[name]) as answer:
                 require(answer.ok == (name == TENANT), f"A send of {name} got: {await answer.text()}")
 
         async def keep_sending(name: str, start: float) -> None:
             await asyncio.sleep(start)
-            while True:
-                await send(name)
+            while True:  # paced, so that the users of 48 tenants stay within the default rate limit
+                await asyncio.gather(send(name), asyncio.sleep(_APPROVE_SECONDS))
 
-        # The sends begin over two seconds, or the quiet tenant would be timing this process's own backlog.
+        # The sends begin over one timeout, or the quiet tenant would be timing this process's own backlog.
         senders = names[1:] * ceil(share * min(_SENDS_OF_ONE, _SENDS_OF_ALL / tenants))
+        spacing = _APPROVE_SECONDS / len(senders)
         await send(TENANT)
         async with asyncio.TaskGroup() as tasks:
-            load = [tasks.create_task(keep_sending(name, 2 * at / len(senders))) for at, name in enumerate(senders)]
-            longest = await _slowest(lambda: send(TENANT), share * (_APPROVE_SECONDS + 3))
+            load = [tasks.create_task(keep_sending(name, at * spacing)) for at, name in enumerate(senders)]
+            longest = await _slowest(lambda: send(TENANT), share * (2 * _APPROVE_SECONDS + 1))
             for task in load:
                 task.cancel()
         return longest

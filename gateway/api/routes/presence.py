@@ -4,7 +4,6 @@ import msgspec
 
 from gateway.api.router import TENANT_PATH, ApiRouter
 from gateway.sdk.tenant import EnteredTab, Tenant
-from gateway.store.audiences.pages import MAX_PAGE, OnlinePage, TeamPage
 
 router = ApiRouter(TENANT_PATH, "presence")
 
@@ -35,18 +34,6 @@ class Recipients(msgspec.Struct):
 async def recipients(tenant: Tenant, body: Targets) -> Recipients:
     """Whom a message with these targets is for."""
     return Recipients(*await tenant.recipients(**msgspec.structs.asdict(body)))
-
-
-@router.get("/teams")
-async def list_teams(tenant: Tenant, prefix: str = "", after: str | None = None, limit: int = 100) -> TeamPage:
-    """The teams that have a group or a direct member, by id, with their counts of readers and of those online."""
-    return await tenant.teams(prefix=prefix, after=after, limit=limit)
-
-
-@router.get("/teams/{team}/online")
-async def list_online(tenant: Tenant, team: str, after: str | None = None, limit: int = MAX_PAGE) -> OnlinePage:
-    """The team's readers who have a socket."""
-    return await tenant.online_page(team, after=after, limit=limit)
 
 
 @router.get("/teams/{team}/here")

@@ -11,9 +11,6 @@ from gateway.api.router import TENANT_PATH, ApiRouter
 from gateway.protocol.errors import BadRequest
 from gateway.sdk.tenant import Tenant
 from gateway.store.audiences.pages import MAX_PAGE
-from gateway.store.tenants.status import Status
-from gateway.store.users import UserInfo, UserPage
-from gateway.store.users.sockets import UserSockets
 
 router = ApiRouter(tag="tenants")
 
@@ -50,37 +47,6 @@ async def list_tenants(
 async def trust_all(context: Context) -> Reopened:
     """Accepts every stale tenant's access as Redis has it now."""
     return Reopened(await context.backend.trust_all())
-
-
-@router.get(TENANT_PATH + "/status")
-async def status(tenant: Tenant) -> Status:
-    """Counts, the log's bounds, the last sync and reset, and whether the tenant is stale."""
-    return await tenant.status()
-
-
-@router.get(TENANT_PATH + "/users")
-async def list_users(tenant: Tenant, prefix: str = "", after: str | None = None, limit: int = 100) -> UserPage:
-    """A page of about `limit` users. In a large tenant it may be empty though more follow."""
-    return await tenant.users(prefix=prefix, after=after, limit=limit)
-
-
-@router.get(TENANT_PATH + "/users/{user}")
-async def describe_user(tenant: Tenant, user: str) -> UserInfo:
-    """The user's groups and teams, and on how many nodes they have a socket."""
-    return await tenant.user(user)
-
-
-@router.get(TENANT_PATH + "/users/{user}/sockets")
-async def list_sockets(tenant: Tenant, user: str) -> UserSockets:
-    """Asks the nodes for the user's sockets, and waits up to 2 s for their answers."""
-    return await tenant.sockets(user)
-
-
-@router.post(TENANT_PATH + "/users/{user}/disconnect")
-async def disconnect_user(tenant: Tenant, user: str) -> Done:
-    """Closes the user's sockets on every node, and refuses their tokens issued up to 10 s from now."""
-    await tenant.disconnect(user)
-    return Done()
 
 
 @router.delete(TENANT_PATH + "/users/{user}")

@@ -9,7 +9,7 @@ from gateway.api.context import Context
 from gateway.api.errors import error
 from gateway.api.pages import page_router
 from gateway.api.router import ApiRouter
-from gateway.api.routes import access, messages, segments
+from gateway.api.routes import access, messages, operations, segments
 from gateway.cli.demo import approval, company
 from gateway.cli.demo.guide import Addresses, token_for
 from gateway.protocol.errors import BadRequest, Forbidden
@@ -46,7 +46,11 @@ def create_chat(addresses: Addresses, cursor: str, context: Context) -> App:
         return {"token": token_for(user)}
 
     page = page_router("chat", f"ws://{addresses.sockets}", f"http://{addresses.sockets}")
-    return _ChatApp(context, [router, page, access.router, messages.router, segments.router], _refuse_other_sites)
+    return _ChatApp(
+        context,
+        [router, page, *(topic.router for topic in (access, messages, segments, operations))],
+        _refuse_other_sites,
+    )
 
 
 def _refuse_other_sites(request: web.BaseRequest, path: str) -> web.Response | None:

@@ -10,7 +10,7 @@ from gateway.protocol.errors import BadRequest
 SKIPPED = "_"
 
 _NAME = re.compile(r"\W*(?:(user|group|team)s?[ _-]?(?:id|name)?|(?:can[ _-]?)?(writ)(?:e|e?able))\W*", re.IGNORECASE)
-# Too vague to choose a column by, but enough to tell a header from a row of ids.
+# These words are too vague to choose a column by, but enough to tell a header from a row of ids.
 _HEADINGS = {
     column: re.compile(rf"(?:{words})(?:s|n|en)?[ _-]?(?:id|name)?", re.IGNORECASE)
     for column, words in {

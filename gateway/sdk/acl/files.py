@@ -62,7 +62,7 @@ class CsvFiles(CheckedSource):
         return access
 
     def write(self, access: Access) -> None:
-        """As sorted UTF-8. No cell is a formula to a spreadsheet, and `read` gives the same ids back."""
+        """Writes sorted UTF-8. No cell is a formula to a spreadsheet, and `read` gives the same ids back."""
         paths = [Path(path).resolve() for path in (self.members, self.grants, self.direct) if path]
         if len({*paths}) < len(paths):
             raise BadRequest("Members, grants and direct members need a file each.")
@@ -122,7 +122,7 @@ def _refuse_lists(reader: CsvReader, lists: set[tuple[str, str]]) -> None:
 
 
 def _mention_lookalikes(kind: str, ids: set[str]) -> None:
-    """They may well be meant, but more often one of them is mistyped."""
+    """Points out ids that look alike. They may be meant, but more often one of them is mistyped."""
     seen: dict[str, str] = {}
     for id in ids:
         if (plain := unicodedata.normalize("NFKC", id).casefold().rstrip(".")) == id:

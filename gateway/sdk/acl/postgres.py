@@ -92,7 +92,7 @@ def cure_for(error: Exception) -> str:
 
 
 def positions(names: list[str], columns: Columns) -> Sequence[int]:
-    """By name if the names say it all, and else in order, as long as no name says otherwise."""
+    """Finds the columns by name if all are named as expected, and else by order, unless a name contradicts it."""
     order = columns.required + columns.optional
     if columns.are_named_in(names) and len(found := columns.locate(names)) == len(names):
         return found

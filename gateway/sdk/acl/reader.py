@@ -51,7 +51,7 @@ class CsvReader:
         self._text = io.StringIO(text, newline="")
         first_line = self._text.readline().strip(_SEPARATORS + '"\r\n ')
         self.has_exact_ids = first_line == EXACT_IDS
-        # Neither that line nor the one by which Excel names the separator is a row.
+        # A first line that is EXACT_IDS, or Excel's `sep=`, is not a row.
         self._skipped_lines = int(self.has_exact_ids or bool(_SEPARATOR_LINE.fullmatch(text[:6].rstrip("\r\n"))))
         self._start = self._text.tell() * self._skipped_lines
         if not text[self._start :].strip(_SEPARATORS + "\r\n "):

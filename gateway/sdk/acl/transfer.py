@@ -193,7 +193,7 @@ def _select(rights: _Rights, others: _Rights, is_chosen: Callable[[bool, bool | 
 
 
 def removals_first(report: SyncReport) -> Iterator[Change]:
-    """So at no moment does anyone have access that they neither had before nor have after."""
+    """Removals go first, so that nobody ever has access that they neither had before nor have after."""
     yield from (Revoke(group, [*teams]) for group, teams in report.removed.grants.items())
     yield from (Leave(group, users) for group, users in report.removed.members.items())
     yield from (Remove(team, [*users]) for team, users in (report.removed.direct or {}).items())
@@ -210,7 +210,7 @@ def _additions(access: Access) -> Iterator[Change]:
 
 
 def _rights(access: Access, *, write: bool) -> Iterator[Change]:
-    """Its grants and direct members that have this `write`."""
+    """The changes that make those grants and direct members of `access` whose `write` is this."""
     for change, rights in (Grant, access.grants), (Add, access.direct or {}):
         for first, of_first in rights.items():
             if chosen := [second for second, writable in of_first.items() if writable == write]:
