@@ -52,10 +52,10 @@ def chaos(
         keep.write_bytes(pickle.dumps(outcome))
 
     verdict = outcome.verdict
-    counts = {
+    counts: dict[str, int] = {
         **dict(sorted(Counter(incident.name for incident in outcome.record.incidents).items())),
-        **{kind: verdict.counts[kind] for kind in Count},
-        **{kind: len(verdict.violations.get(kind, ())) for kind in Violation},
+        **{str(kind): verdict.counts[kind] for kind in Count},
+        **{str(kind): len(verdict.violations.get(kind, ())) for kind in Violation},
     }
     print_table(f"Seed {seed}, {deployment}", [{"of": name, "count": count} for name, count in counts.items()])
     recoveries: list[Row] = [

@@ -1,13 +1,13 @@
 """One running server with its sockets, and one step of load against it."""
 
 import gc
+import os
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from multiprocessing import get_context
 
 import numpy as np
@@ -71,10 +71,11 @@ def backlog_growth(arrivals: NDArray[np.float64], latencies: NDArray[np.float64]
     return slope / (1 - slope)
 
 
-def helper_processes() -> Executor:
-    """For the publisher and the churn. They are spawned, because a fork would hold every socket open."""
-    pool = ProcessPoolExecutor(2, get_context("spawn"), initializer=import_module, initargs=(__name__,))
-    list(pool.map(time.sleep, [0.2, 0.2]))  # starts both now, not during a step
+def helper_processes(count: int = 2) -> Executor:
+    """They are forked from a server process, because a fork of this one would hold every socket open."""
+    (context := get_context("forkserver")).set_forkserver_preload([__name__])
+    pool = ProcessPoolExecutor(count, context, initializer=os.sched_setaffinity, initargs=(0, os.sched_getaffinity(0)))
+    list(pool.map(time.sleep, [0.05] * count))  # starts them all now, not during a step
     return pool
 
 

@@ -72,7 +72,7 @@ def pinned(command: Sequence[str], core: int | str, variables: Mapping[str, str]
         yield process
     finally:
         with suppress(psutil.NoSuchProcess):
-            process.terminate()
+            process.send_signal(signal.SIGINT)  # at which a node skips its drain
         with suppress(psutil.TimeoutExpired):
             process.wait(3)
         with suppress(ProcessLookupError):

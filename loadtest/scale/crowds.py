@@ -1,15 +1,14 @@
 """Very many sockets or tenants that connect, return or recover at once."""
 
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from math import ceil
-from multiprocessing import get_context
 from time import monotonic, sleep
 
 import numpy as np
 
+from loadtest.generator.bench import helper_processes
 from loadtest.generator.check import check
 from loadtest.generator.crowd import Crowd
 from loadtest.generator.model import Integers
@@ -36,7 +35,7 @@ def broadcast(share: float) -> Iterator[Table]:
     with staged(workload, sockets=sockets // min(workers, receivers)) as stage:
         stage.use_both_cores()
         node = stage.node("--workers", workers, "--drain-timeout", 1, on_both_cores=True)
-        pools = [stage.stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for _ in range(receivers)]
+        pools = [stage.stack.enter_context(helper_processes(1)) for _ in range(receivers)]
         handshakes, empty = [*map(node.handshake, stage.model.clients)], resident_bytes(node.process)
         jobs = [
             pool.submit(_connect, node.port, f"127.0.0.{2 + number}", handshakes[number::receivers])

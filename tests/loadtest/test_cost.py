@@ -5,6 +5,9 @@ import sys
 
 import pytest
 
+from gateway.protocol.cursors import Cursor
+from loadtest.cost.trials import CALLS, Options, Trial
+from loadtest.generator.stage import staged
 from loadtest.harness.gateway_process import ROOT
 from tests.loadtest.commands import linux_only, measure
 
@@ -32,10 +35,18 @@ session.Session.__init__ = lambda *arguments: kept.append(b"x" * 100_000) or ini
 """
 
 
-def test_each_call_is_measured(tmp_path):
-    """A trial fails unless each call has exactly its effects."""
-    rows = measure("cost", "--tenants", 3, "--callers", 7, "--rounds", 1, "--seconds", 0.05, out=tmp_path)["rows"]
-    assert [row["of"] for row in rows] == ["send", "typing", "publish", "http", "connect", "close"]
-    for row in rows:
-        assert (row["node µs"] is None) == (row["caller µs"] is not None) == (row["of"] == "publish")
-        assert row["Redis µs"] * row["a Redis core's /s"] == pytest.approx(1e6)
+@pytest.mark.parametrize("name", CALLS)
+def test_a_trial_counts_just_the_calls_that_it_made(name):
+    """A trial also fails unless each call has exactly its effects."""
+    with staged() as stage, Trial(stage.redis.url, stage.cores, Options(0.05, None, tenants=3, callers=7)) as trial:
+        step, tenants = CALLS[name](trial), [stage.backend.tenant(f"tenant{number}") for number in range(3)]
+        before = sum(position(tenant) for tenant in tenants)
+        sample = step()
+        logged = sum(position(tenant) for tenant in tenants) - before
+    assert logged == (sample.count if name in ("send", "publish", "http") else 0)
+    assert sample.count == 21 if name in ("connect", "close") else sample.count >= 21
+    assert (sample.node == 0) == (sample.caller > 0) == (name == "publish")
+
+
+def position(tenant):
+    return Cursor.parse(tenant.cursor()).seq

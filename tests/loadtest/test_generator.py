@@ -10,7 +10,6 @@ from websockets.frames import Frame, Opcode
 
 from gateway import Backend
 from loadtest.generator import wire
-from loadtest.generator.bench import helper_processes
 from loadtest.generator.check import Faults
 from loadtest.generator.model import Model
 from loadtest.generator.publisher import raw_feed
@@ -23,16 +22,9 @@ pytestmark = linux_only
 TINY = WORKLOADS["tiny"]
 
 
-@pytest.fixture(scope="module")
-def helpers():
-    with helper_processes() as pool:
-        yield pool
-
-
 @contextmanager
-def gateway_bench(workload, helpers):
+def gateway_bench(workload):
     with staged(workload) as stage:
-        stage.helpers = helpers
         stage.use_both_cores()
         yield stage.bench(stage.node())
 
@@ -48,8 +40,8 @@ def gateway_bench(workload, helpers):
     ],
     ids=["durable with churn", "overlapping, uncached and large", "direct in several tenants", "narrowed", "chat"],
 )
-def test_counts_are_exact(change, helpers):
-    with gateway_bench(replace(TINY, **change), helpers) as bench:
+def test_counts_are_exact(change):
+    with gateway_bench(replace(TINY, **change)) as bench:
         drawn, draw = [], bench.model.draw
         bench.model.draw = lambda count: drawn.append(draw(count)) or drawn[0]
         step = bench.step(rate=40, seconds=0.5)
@@ -67,9 +59,9 @@ def tampered_feed(order, redis_url, batch):
         yield lambda start, stop: None
 
 
-def test_the_checker_notices_every_kind_of_fault(helpers):
+def test_the_checker_notices_every_kind_of_fault():
     # With one team, every message is owed to the same sockets.
-    with gateway_bench(replace(TINY, teams=1, team_sockets=30), helpers) as bench:
+    with gateway_bench(replace(TINY, teams=1, team_sockets=30)) as bench:
         model, url = bench.model, bench.server.redis_url
         (team,), (tenant,) = model.targets, model.tenants
         parsed = len(set(team.sockets) & set(model.sample))

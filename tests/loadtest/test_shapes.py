@@ -17,11 +17,11 @@ def test_every_operation_runs_on_a_small_tenant_with_all_dimensions():
     assert all(cost.command_ms <= cost.redis_ms for cost in costs.values())
 
 
-@pytest.mark.parametrize("name", ["approvals", "webhooks", "ids", "figures", "recovery"])
+@pytest.mark.parametrize("name", ["approvals", "webhooks", "events", "ids", "figures", "recovery"])
 def test_a_small_neighbour_takes_no_more_than_its_share(name):
     """Times are left out, as they hold only on a quiet machine."""
     *counted, timed = sorted(NEIGHBOURS[name](0.002), key=lambda finding: "ms" in finding.what.split())
-    assert [finding.value <= finding.limit for finding in counted] == [True] * (name in ("ids", "figures"))
+    assert [finding.value <= finding.limit for finding in counted] == [True] * (name in ("events", "ids", "figures"))
     assert "ms" in timed.what.split()
 
 
