@@ -6,9 +6,9 @@ local Activity = include('activity/activity')
 local Attachment = include('presence/attachment')
 local Budget = include('budget')
 local Graph = include('access/graph')
+local Listing = include('access/listing')
 local Presence = include('presence/presence')
 local Revocations = include('tenants/revocations')
-local Rights = include('access/rights')
 local Tenant = include('tenant')
 
 Attachment.require()
@@ -20,7 +20,7 @@ for i, query in ipairs(args.queries) do
   local user = not refusal and (query.issued_at and Graph.find_or_create_user or Graph.find_user)(query.user)
   if user and query.issued_at then ids[#ids + 1], indexes[#indexes + 1] = user.id, user.index end
   answers[i] = {user and user.index or -1, refusal or '', revoked_until}
-  for _, part in ipairs(user and Rights.list(user, query, query.resume) or {}) do table.insert(answers[i], part) end
+  for _, part in ipairs(user and Listing.page(user, query, query.resume) or {}) do table.insert(answers[i], part) end
   Budget.spend(5)
   if Budget.is_spent() then break end
 end
@@ -34,4 +34,4 @@ Presence.release(args.attachment.name, leaving, args.attachment.draining)
 Activity.note_visits(indexes, leaving)
 
 if #answers > 0 then Tenant.emit('marker', args.attachment.name, args.marker) end
-return reply({answers, Rights.runs})
+return reply({answers, Listing.runs})
