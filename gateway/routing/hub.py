@@ -1,6 +1,5 @@
 """One tenant on this node: its sockets, and one pipeline after another for as long as it has any."""
 
-import itertools
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -26,13 +25,12 @@ from gateway.routing.sockets import Fanout, Socket
 from gateway.routing.trackers import Trackers
 from gateway.routing.warnings import warn
 from gateway.scheduling.backoff import Backoff
-from gateway.store.presence.attachment import Attachment, AttachResult, clear_node, node_of
+from gateway.store.presence.attachment import ATTACHMENT_NUMBERS, Attachment, AttachResult, clear_node, node_of
 from gateway.store.recovery.review import AwaitingWitnesses
 from gateway.store.recovery.states import Seen
 from gateway.store.store import Store
 
 _log = structlog.get_logger()
-_attachment_numbers = itertools.count()
 
 _SHORTEST_BACKOFF = 0.01
 _LONGEST_BACKOFF = 1.0
@@ -142,7 +140,7 @@ class Hub:
         node = await context.lease.add_tenant(self.name)
         self._nodes.add(node)
         shard, inbox = await context.shards.of(self.name), Inbox(context.backlog)
-        attachment = Attachment(shard.commands, keys.anchor(self.name), f"{node}.{next(_attachment_numbers)}")
+        attachment = Attachment(shard.commands, keys.anchor(self.name), f"{node}.{next(ATTACHMENT_NUMBERS)}")
         try:
             await shard.subscriber.subscribe(keys, self.name, inbox)
             candidates = [*self.sockets]
@@ -164,7 +162,7 @@ class Hub:
                 shard.subscriber.unsubscribe(keys, self.name)
 
     async def _register(self, shard: Shard, attachment: Attachment, newest_token: float) -> AttachResult | None:
-        witnessed = self._context.witness.states_of(self.name)
+        witnessed = self._context.witness.states.of(self.name)
         try:
             return await attachment.attach(self.seen, witnessed, newest_token)
         except NeedsReview:
@@ -196,7 +194,7 @@ class Hub:
         """Runs once everyone has their bit in the new attachment, so that nobody who stayed is seen to go offline."""
         others = {node_of(name) for name in attachments if name != attachment.name}
         for node in others & self._nodes:
-            await clear_node(attachment, node, keep=attachment.name, draining=attachment.draining)
+            await clear_node(attachment, node, int(attachment.name.partition(".")[2]), attachment.draining)
         self._context.lease.clear_unleased(self.name, others - self._nodes)
 
     async def _detach(self) -> None:
@@ -204,7 +202,7 @@ class Hub:
         if self.seen:  # the last socket may have left during an outage, in which Redis lost what this hub had seen
             await store.reviewer.check(await store.link(self.name), self.name, [self.seen])
         for node in [*self._nodes]:
-            await clear_node(self.scope, node, draining=self._context.lease.draining)
+            await clear_node(self.scope, node, next(ATTACHMENT_NUMBERS), self._context.lease.draining)
             self._context.lease.remove_tenant(self.name, node)
             self._nodes.remove(node)
 

@@ -22,7 +22,7 @@ from gateway.routing.sockets import Fanout
 from gateway.routing.tasks import contain
 from gateway.store.activity import carry_over
 from gateway.store.presence import leases
-from gateway.store.presence.attachment import node_of
+from gateway.store.presence.attachment import ATTACHMENT_NUMBERS, node_of
 from gateway.store.store import Store
 
 
@@ -99,8 +99,8 @@ class Router:
         """Restored data can show users online through a node that has left the tenant, or is gone."""
         nodes = {*map(node_of, attachments)}
         self.lease.clear_unleased(tenant, nodes)
-        if self.lease.node in nodes and tenant not in self.hubs:
-            clear = partial(leases.clear_from, self.store, self.lease.node, [tenant])
+        if self.lease.node in nodes and tenant not in self.hubs and not self.lease.draining:
+            clear = partial(leases.clear_from, self.store, self.lease.node, [tenant], next(ATTACHMENT_NUMBERS))
             self._tasks.start_soon(contain, clear, name="leftovers")
 
     def _restart_all(self) -> None:

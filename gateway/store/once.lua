@@ -1,6 +1,6 @@
 -- Runs `operation` unless this call has run already, and returns its packed reply either way. So a retry never
 -- repeats a write, and an attempt that was stuck in the network cannot undo what followed its retry.
--- args.caller names one sequence of calls, and args.call counts them.
+-- args.caller names one sequence of calls, and args.call counts them. args.retried has its memory outlast an erasing.
 local Once = {}
 
 local SECONDS = '900'
@@ -18,8 +18,11 @@ end
 
 function Once.run(operation, lasting)
   local memory = key('last-call', args.caller)
-  local last_call, last_reply = cmsgpack.unpack(call('GET', memory) or '')
-  if last_call == args.call then return last_reply end
+  local last_call, last_reply, was_retried = cmsgpack.unpack(call('GET', memory) or '')
+  if last_call == args.call then
+    if args.retried then call('SET', memory, cmsgpack.pack(last_call, last_reply, true), 'KEEPTTL') end
+    return last_reply
+  end
   if last_call and last_call > args.call then refuse('TRYAGAIN', 'A later call overtook this one.') end
   local recorded = lasting and call('HGET', key('last-call'), args.caller)
   if recorded and tonumber(string.match(recorded, '^%d+')) >= args.call then
@@ -29,7 +32,7 @@ function Once.run(operation, lasting)
   local answer
   if args.claim then answer = reply(include('claims/claim').run(operation)) else answer = reply(operation()) end
   if lasting then record_lasting(not recorded) end
-  call('SET', memory, cmsgpack.pack(args.call, answer), 'EX', SECONDS)
+  call('SET', memory, cmsgpack.pack(args.call, answer, args.retried or was_retried), 'EX', SECONDS)
   return answer
 end
 

@@ -118,8 +118,13 @@ class Store:
         """`removes` says from the reply whether access was taken away, which a node and the replicas must confirm."""
 
         async def attempt() -> T:
+            nonlocal args
             link = await self.link(tenant, "removals" if removes else "")
-            reply = await self.run_on(link, tenant, script, args, *blobs)
+            try:
+                reply = await self.run_on(link, tenant, script, args, *blobs)
+            except LinkLost:
+                args = {**args, "retried": True}  # this attempt may still arrive; see `once.lua`
+                raise
             if removes and removes(reply):
                 await self._confirmer.confirm(link, tenant)
             return reply

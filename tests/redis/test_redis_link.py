@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from itertools import takewhile
 
 import pytest
 from websockets import ConnectionClosed
@@ -11,6 +12,7 @@ from gateway import Backend, Unavailable
 from gateway.protocol.events import Marker, parse_event
 from loadtest.harness.local_redis import RedisServer
 from loadtest.harness.relay import Relay
+from tests.support.access_model import RawTenant
 from tests.support.peer import make_token
 from tests.support.rig import LINK_TIMEOUT, fill, messages, story, until_gap
 from tests.support.waiting import eventually, settles_on
@@ -162,13 +164,14 @@ async def overtake(relay, call):
     for connection in stuck:
         connection.requests.stall()
     await call
-    [late] = [connection for connection in stuck if connection.requests.held]
-    answered = late.replies.passed
-    late.replies.stall()
+    late = {connection: connection.replies.passed for connection in stuck if b"EVALSHA" in connection.requests.held}
+    assert late
 
     async def let_arrive():
-        late.requests.resume()
-        await eventually(lambda: late.replies.held or late.replies.passed > answered)
+        for connection in late:
+            connection.replies.stall()
+            connection.requests.resume()
+        await eventually(lambda: all(each.replies.held or each.replies.passed > late[each] for each in late))
 
     return let_arrive
 
@@ -193,6 +196,46 @@ async def test_a_stalled_join_cannot_undo_a_later_leave(rig, firm, far, evicted)
         rig.redis.client.delete(*[key for key in rig.redis.client.scan_iter() if rig.redis.client.ttl(key) > 0])
     await let_arrive()
     assert sorted((await firm.recipients(teams=["eng"])).offline) == ["ada", "bob"]
+
+
+LATE_CALLS = {
+    "disconnect": lambda tenant: tenant.disconnect("ada"),
+    "erase user": lambda tenant: tenant.erase_user("ada"),
+    "retention": lambda tenant: tenant.set_retention(messages=1),
+    "event retention": lambda tenant: tenant.set_event_retention(count=1),
+    "event group": lambda tenant: tenant.delete_event_group("push"),
+    "activity": lambda tenant: tenant.track(["eve"]),
+    "join": lambda tenant: tenant.join("developers", ["eve"]),
+}
+
+
+async def test_no_stalled_write_acts_after_its_retry_even_if_the_tenant_was_erased_since(rig):
+    async def play(name, call):
+        with Relay(rig.redis.port) as relay:
+            async with Backend(relay.url, timeout=LINK_TIMEOUT) as backend:
+                await call(backend.tenant("warm-up"))  # so that Redis knows the script, and the links are open
+                tenant = await fill(backend.tenant(f"late-{name}-{relay.port}".replace(" ", "-")))
+                let_arrive = await overtake(relay, call(tenant))
+                await tenant.erase()
+                before = RawTenant(rig.redis.client, await fill(tenant)).dump()
+                await let_arrive()
+                assert RawTenant(rig.redis.client, tenant).dump() == before, name
+
+    await asyncio.gather(*(play(*each) for each in LATE_CALLS.items()))
+
+
+async def test_no_step_of_an_erasing_acts_when_it_arrives_again(rig, firm, far):
+    tenant, _ = far
+    with rig.redis.client.monitor() as monitor:
+        await tenant.erase()
+        rig.redis.client.echo("end")
+        commands = [*takewhile(lambda command: command != "ECHO end", (seen["command"] for seen in monitor.listen()))]
+    steps = [command.split(" ", 4) for command in commands if command.startswith("EVALSHA") and '"mark"' in command]
+    assert len(steps) >= 3
+    before = RawTenant(rig.redis.client, await fill(firm)).dump()
+    for step in steps:
+        rig.redis.client.execute_command(*step, NEVER_DECODE=True)
+    assert RawTenant(rig.redis.client, firm).dump() == before
 
 
 async def test_the_sdk_gives_up_on_a_silent_redis_and_recovers(far):

@@ -12,6 +12,7 @@ from gateway import Backend, Stale, Unavailable
 from loadtest.harness.gateway_process import Gateway, run_gateway
 from loadtest.harness.local_redis import RedisServer
 from loadtest.harness.relay import Relay
+from tests.support.clocked_redis import ClockedRedis
 from tests.support.peer import make_token
 from tests.support.rig import fill, messages, story, until_gap, until_heard, until_witnesses, witnesses
 from tests.support.waiting import eventually
@@ -122,7 +123,7 @@ async def test_tokens_from_before_a_lost_disconnect_must_be_renewed(rig, firm, c
 
 async def test_stale_tenants_are_counted_listed_and_trusted_at_once(own_redis, start_node):
     node = start_node(own_redis.url)
-    assert "Set `appendonly yes`" in node.log
+    assert "Set `appendonly yes`, or add a replica" in node.log
     async with Backend(own_redis.url) as backend:
         tenants = [await fill(backend.tenant(name)) for name in ("a", "b", "c")]
         own_redis.snapshot()
@@ -254,6 +255,61 @@ async def test_a_node_that_has_drained_is_not_waited_for(rig, firm, start_node, 
     rig.redis.shut_down()
     rig.redis.start()
     assert await is_open(firm)
+
+
+@pytest.mark.parametrize("removal_is_lost", [False, True])
+async def test_a_node_that_leaves_during_a_restart_reports_first(removal_is_lost):
+    async with Scene() as scene:
+        await scene.begin()
+        staying, leaving = await asyncio.gather(scene.start_node(), scene.start_node())
+        await until_witnesses(scene.redis, 2)
+        scene.redis.snapshot()
+        cut_off(staying)
+        await scene.firm.leave("developers", ["ada"])  # only the node that leaves hears of it
+        scene.redis.kill() if removal_is_lost else scene.redis.shut_down()
+        leaving.process.send_signal(signal.SIGINT)
+        await eventually(lambda: "Draining" in leaving.log)
+        await asyncio.to_thread(scene.redis.start)
+        staying.relay.heal()
+        assert await asyncio.to_thread(leaving.process.wait) == 0
+        assert await is_open(scene.firm) != removal_is_lost
+
+
+async def test_a_restart_costs_one_review_for_each_tenant_however_many_nodes_run(rig, firm):
+    async with Backend(rig.redis.url) as backend:
+        tenants = [backend.tenant(f"{firm.name}-{number}") for number in range(400)]
+        await asyncio.gather(*(tenant.add("eng", ["ada"]) for tenant in tenants))
+    await until_heard(firm)
+    await until_renewed(rig.redis)
+    rig.redis.shut_down()
+    rig.redis.start()
+    client, server = rig.redis.client, rig.redis.client.info()["run_id"].encode()
+    keys = client.keys("tenant:*")
+    await eventually(lambda: all(client.hget(key, "server") == server for key in keys))
+    await until_renewed(rig.redis)
+    reviewed = len(client.keys("revoked:*")) + len(keys)  # erased tenants too
+    assert client.info("commandstats")["cmdstat_evalsha"]["calls"] < reviewed + len(tenants)
+
+
+async def until_renewed(redis):
+    moment = 1000 * time.time() + 100
+    await eventually(lambda: sum(entry["renewed"] > moment for entry in witnesses(redis).values()) == 2)
+
+
+async def test_witnesses_forget_an_erased_tenant_once_its_tokens_have_expired(start_node):
+    with ClockedRedis("2030-01-01T12:00") as redis:
+        start_node(redis.url)
+        async with Backend(redis.url) as backend:
+            await (await fill(backend.tenant("gone"))).erase()
+        assert redis.client.exists("revoked:{gone}")
+        redis.set_clock("2030-02-01T12:00")
+        await eventually(lambda: not redis.client.keys("*{gone}*"))  # the witness has Redis drop what it forgets
+
+
+async def test_a_node_gives_no_advice_beside_a_replica(own_redis, start_node):
+    with RedisServer("--replicaof", "127.0.0.1", own_redis.port):
+        await eventually(lambda: own_redis.client.info()["connected_slaves"])
+        assert "append-only" not in start_node(own_redis.url).log
 
 
 async def test_the_last_socket_leaves_during_an_outage_that_loses_a_message(rig, firm, connect):

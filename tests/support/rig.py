@@ -65,7 +65,8 @@ def witnesses(server):
     entries = {
         name: entry for key in server.client.keys("witnesses:*") for name, entry in server.client.hgetall(key).items()
     }
-    return {name: msgspec.msgpack.decode(entry) for name, entry in entries.items() if name}
+    nodes = {name: msgspec.msgpack.decode(entry) for name, entry in entries.items() if name}
+    return {name: entry for name, entry in nodes.items() if not entry.get("left")}
 
 
 async def until_witnesses(server, count):

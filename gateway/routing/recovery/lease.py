@@ -14,6 +14,7 @@ from gateway.protocol.errors import Unavailable
 from gateway.routing.tasks import contain
 from gateway.store.events import missed
 from gateway.store.presence import leases
+from gateway.store.presence.attachment import ATTACHMENT_NUMBERS
 from gateway.store.store import PinnedScope, Store
 
 _log = structlog.get_logger()
@@ -86,7 +87,7 @@ class Lease:
             self._unrecorded.clear()
         if taken:
             await leases.update_lease(await self._store.pin(leases.HASH_TAG), "end", node, _AWAY_SECONDS)
-            await leases.clear_from(self._store, node, [*self._tenants], draining=True)
+            await leases.clear_from(self._store, node, [*self._tenants], next(ATTACHMENT_NUMBERS), draining=True)
 
     def _rename(self) -> None:
         self.node = secrets.token_hex(6)

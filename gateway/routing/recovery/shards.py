@@ -1,6 +1,5 @@
 """A node's links to each Redis primary: keeping them alive, and knowing when they are not."""
 
-import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,7 +12,9 @@ from gateway.redis.address import Address
 from gateway.redis.link import Link
 from gateway.redis.replies import NotNow
 from gateway.routing.warnings import warn
+from gateway.scheduling.backoff import Backoff
 from gateway.store.activity import today
+from gateway.store.recovery.format_1 import convert_revocations
 from gateway.store.store import Store
 from gateway.store.subscriber import Subscriber
 
@@ -81,21 +82,21 @@ class Shards:
         self._changed = anyio.Event()
 
     async def _maintain(self, address: Address) -> None:
-        backoff, last_error = 0.05, ""
+        backoff, last_error = Backoff(0.05, _LONGEST_BACKOFF), ""
         while address in self._store.topology.primaries:
             try:
                 await self._stay_connected(address)
             except Unavailable as error:
                 if self._up.pop(address, None):
-                    backoff, last_error = 0.05, ""
+                    backoff.reset()
+                    last_error = ""
                 if str(error) != last_error:
                     last_error = str(error)
                     _log.error("Redis is unavailable", cause=last_error)
             except Exception:
                 _log.exception("The links to Redis failed", address=str(address))
             self._store.topology.invalidate()
-            await anyio.sleep(random.uniform(backoff / 2, backoff))
-            backoff = min(2 * backoff, _LONGEST_BACKOFF)
+            await backoff.sleep()
         self._maintained.remove(address)
 
     async def _stay_connected(self, address: Address) -> None:
@@ -112,6 +113,7 @@ class Shards:
             evicted = await self._check(commands, None)
             await subscriber.probe(self._store.keys, self._store.topology.tag_on(address), commands)
             await self._advise(commands)
+            await convert_revocations(self._store, commands)
             day = await today(commands)
             shard = self._up[address] = Shard(subscriber, commands)
             _log.info("Connected to Redis", address=str(address))
@@ -133,14 +135,14 @@ class Shards:
 
     async def _advise(self, commands: Link) -> None:
         """Says once for each server process what its setup will cost."""
-        sees_memory, info = await self._store.probe(commands), await commands.info("persistence")
+        sees_memory, info = await self._store.probe(commands), await commands.info("persistence", "replication")
         if self._advised.get(commands.address) == commands.server_id:
             return
         self._advised[commands.address] = commands.server_id
-        if info.get("aof_enabled") != "1":
+        if info.get("aof_enabled") != "1" and not int(info.get("connected_slaves", 0)):
             _log.warning(
-                "Redis has no append-only file, so after it restarts, tenants may need `gateway acl sync`. "
-                "Set `appendonly yes` to avoid that.",
+                "Redis has no append-only file and no replica, so after it restarts, tenants may need "
+                "`gateway acl sync`. Set `appendonly yes`, or add a replica with automatic failover.",
                 address=str(commands.address),
             )
         if not sees_memory:

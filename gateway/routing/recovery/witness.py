@@ -12,29 +12,25 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Literal
 
 import anyio
 import msgspec
-import structlog
 
 from gateway.protocol.errors import Misconfigured, Unavailable
 from gateway.redis.link import Link
 from gateway.redis.replies import NotNow
-from gateway.routing import metrics
+from gateway.routing.recovery.known_states import KnownStates
 from gateway.routing.recovery.shards import Shard
 from gateway.routing.warnings import warn
 from gateway.store.recovery.review import Review
-from gateway.store.recovery.states import NOTICES, Seen, WitnessLeft
+from gateway.store.recovery.states import NOTICES, ScanProgress, Seen, StateNotice, WitnessLeft
 from gateway.store.recovery.witnesses import ACTIVE_SECONDS, LEASE_SECONDS, Report, WitnessRegister
 from gateway.store.store import Store
-
-_log = structlog.get_logger()
 
 _RENEWAL_SECONDS = ACTIVE_SECONDS / 3
 _RETRY_SECONDS = 0.1
 _TENANTS_AT_ONCE = 50
-_CLOCK_SKEW_MS = 60_000
-_FORMER_SECONDS = 3600
 _LONGEST_START = 2.0
 """Seconds after which a node counts as started, though it has not read all tenants yet."""
 
@@ -56,14 +52,16 @@ class _Audit:
     """The comparison of this node's knowledge with one server's data. It begins anew if that data goes back in time."""
 
     known_good_until: float = math.inf
-    """States from before this time on Redis's clock are surely in the data."""
+    """The data holds a renewal that this node sent at this time, and so all that the node had heard by then."""
     checked: bool = False
-    """All else that the node knew has been compared."""
-    scanned: bool = False
-    """All tenants have been read, so from now on the node knows them all."""
-    layout: object = None
+    """All that the node has heard since has been compared with the data."""
     refreshed: set[str] = field(default_factory=set)
     """Tenants of which a notice has come before `checked`."""
+    scanned: str = ""
+    """The layout of slots under which the node has heard a whole scan, and so knows every tenant."""
+    scan: str = ""
+    """The scan that the node has heard from its beginning."""
+    scan_heard: float = -math.inf
 
 
 @dataclass(slots=True)
@@ -73,45 +71,40 @@ class _Server:
     shard: Shard
     report: Report | None = None
     audit: _Audit = field(default_factory=_Audit)
-    renewed_at: int | None = None
+    renewed: int | None = None
+    """When the last renewal was sent, in milliseconds of the monotonic clock."""
     confirm_until: float = -math.inf
     renewal_due: anyio.Event = field(default_factory=anyio.Event)
+    expired: list[str] = field(default_factory=list)
+    """Erased tenants whose revocations Redis may drop."""
+    has_left: bool = False
 
 
 class Witness:
     def __init__(self, store: Store, on_attachments: Callable[[str, list[str]], None]) -> None:
-        """`on_attachments` is told of the attachments in each tenant that is read."""
+        """`on_attachments` is told of the attachments that a scan finds in each tenant."""
         self.has_started = False
         """It has read a shard's tenants, so that it could vouch for them after a restart."""
+        self.states = KnownStates()
         self._store = store
         self._on_attachments = on_attachments
         self._name = secrets.token_hex(6)
-        self._latest: dict[str, Seen] = {}
-        self._unverified: dict[str, list[Seen]] = {}
-        """States that a later one has replaced, though Redis may have lost them in between."""
-        self._former: dict[str, tuple[Seen, float]] = {}
-        """The last state of each tenant that has vanished, and when. A replica may yet bring its data back."""
-        self._stale: set[str] = set()
         self._coverage: dict[str, _Coverage] = {}
         """By the shard's tag, which outlasts a failover."""
         self._servers: list[_Server] = []
-        self._has_left = False
-
-    def states_of(self, tenant: str) -> list[Seen]:
-        former, _ = self._former.get(tenant, (None, 0))
-        return [*filter(None, (former, *self._unverified.get(tenant, ()), self._latest.get(tenant)))]
+        self._renewed = -math.inf
+        self._is_leaving = False
 
     async def run(self, shard: Shard) -> None:
         """Witnesses one server until its links break."""
         server = _Server(shard)
         self._servers.append(server)
         try:
-            channel = f"{self._store.keys.prefix}witness:{shard.commands.server_id}"
-            await shard.subscriber.listen(channel, partial(self._on_notice, server))
+            await shard.subscriber.listen(self._register(server).channel, partial(self._on_notice, server))
             server.report = await self._prepare_report(shard.commands)
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._repeat, server, self._renew)
-                tasks.start_soon(self._repeat, server, self._audit)
+                for step in self._renew, self._check, self._scan:
+                    tasks.start_soon(self._repeat, server, step)
                 await anyio.sleep(_LONGEST_START)
                 self.has_started = True
         except Unavailable as error:
@@ -120,17 +113,20 @@ class Witness:
             self._servers.remove(server)
 
     async def leave(self) -> None:
-        """Ends the leases, so that neither removals nor the next server wait for this node."""
-        self._has_left = True
+        """Ends the leases, so that neither removals nor the next server wait for this node.
 
-        async def leave(server: _Server) -> None:
-            with suppress(Unavailable):
-                await self._register(server.shard.commands).leave(self._name)
-
-        await asyncio.gather(*map(leave, self._servers))
+        A server that is restarting needs this node's report, so it is waited for while that could still vouch for it.
+        """
+        self._is_leaving = True
+        while time.monotonic() < self._renewed + LEASE_SECONDS + ACTIVE_SECONDS:
+            for server in self._servers:
+                server.renewal_due.set()
+            await anyio.sleep(_RETRY_SECONDS / 10)
+            if self._store.topology.primaries <= {s.shard.commands.address for s in self._servers if s.has_left}:
+                return
 
     async def _repeat(self, server: _Server, step: Callable[[_Server], Awaitable[None]]) -> None:
-        while not self._has_left and not server.shard.subscriber.lost:
+        while not server.has_left and not server.shard.subscriber.lost:
             try:
                 await step(server)
             except NotNow:
@@ -138,45 +134,50 @@ class Witness:
             except Unavailable as error:
                 server.shard.subscriber.close(str(error).rstrip("."))
 
-    def _register(self, link: Link) -> WitnessRegister:
-        return WitnessRegister(link, self._store.keys, self._store.topology)
+    def _register(self, server: _Server) -> WitnessRegister:
+        return WitnessRegister(server.shard.commands, self._store.keys, self._store.topology)
 
     def _coverage_of(self, link: Link) -> _Coverage | None:
         return self._coverage.get(self._store.topology.tag_on(link.address))
 
     def _on_notice(self, server: _Server, payload: bytes) -> None:
-        try:
-            notice = NOTICES.decode(payload)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return
-        if isinstance(notice, WitnessLeft):  # this node has by now heard all that the other one confirmed
-            with suppress(NotNow):
-                if (coverage := self._coverage_of(server.shard.commands)) and server.audit.scanned:
-                    coverage.peers.discard(notice.node)
-            return
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, Unavailable):
+            match notice := NOTICES.decode(payload):
+                case StateNotice():
+                    self._on_state(server, notice)
+                case ScanProgress():
+                    self._on_scan_progress(server, notice)
+                case WitnessLeft():  # this node has by now heard all that the other one confirmed
+                    if (coverage := self._coverage_of(server.shard.commands)) and server.audit.scanned:
+                        coverage.peers.discard(notice.node)
 
+    def _on_state(self, server: _Server, notice: StateNotice) -> None:
         tenant, audit = notice.tenant, server.audit
-        earlier = self._latest.get(tenant)
-        if earlier and not ((audit.checked or tenant in audit.refreshed) and notice.seen.may_follow(earlier)):
-            self._unverified.setdefault(tenant, []).append(earlier)
+        self.states.hear(tenant, notice.seen, same_history=audit.checked or tenant in audit.refreshed)
         if not audit.checked:
             audit.refreshed.add(tenant)
-        self._remember(tenant, notice.seen)
-        if notice.reply_to and time.monotonic() < server.confirm_until and not self._has_left:
-            with suppress(Unavailable):
-                server.shard.commands.call("PUBLISH", notice.reply_to, notice.number)
+        if notice.attachments:
+            self._on_attachments(tenant, notice.attachments)
+        if notice.reply_to and time.monotonic() < server.confirm_until:
+            server.shard.commands.call("PUBLISH", notice.reply_to, notice.number)
 
-    def _remember(self, tenant: str, seen: Seen) -> None:
-        if (earlier := self._latest.get(tenant)) and earlier.epoch and earlier.epoch != seen.epoch:
-            self._former[tenant] = earlier, time.monotonic()
-        self._latest[tenant] = seen
-        if not seen.epoch and not seen.revoked:
-            del self._latest[tenant]
-        if bool(seen.stale) != (tenant in self._stale):
-            self._stale ^= {tenant}
-            metrics.STALE_TENANTS.set(len(self._stale))
-            if seen.stale:
-                warn("Tenant is stale: its teams are closed until `acl sync` or `acl trust`", "error", tenant=tenant)
+    def _on_scan_progress(self, server: _Server, progress: ScanProgress) -> None:
+        audit, now = server.audit, time.monotonic()
+        if progress.layout != self._layout():
+            return
+        if progress.step == "begun" and now > audit.scan_heard + ACTIVE_SECONDS:
+            audit.scan = progress.scan
+        if progress.scan == audit.scan:
+            audit.scan_heard = now
+            if progress.step == "done":
+                audit.scanned, audit.scan_heard = progress.layout, -math.inf
+                server.renewal_due.set()
+
+    def _layout(self) -> str:
+        """Where the ranges of slots begin, and which of them share a primary: the same on every node."""
+        layout = self._store.topology.layout
+        owners = [*dict.fromkeys(owner for _, owner in layout)]
+        return " ".join(f"{slot}:{owners.index(owner)}" for slot, owner in layout)
 
     async def _prepare_report(self, link: Link) -> Report | None:
         coverage = self._coverage_of(link)
@@ -191,17 +192,25 @@ class Witness:
 
     async def _renew(self, server: _Server) -> None:
         link, audit, sent = server.shard.commands, server.audit, time.monotonic()
-        server.renewal_due, was_scanned = anyio.Event(), audit.scanned
+        server.renewal_due, was_scanned, register = anyio.Event(), audit.scanned, self._register(server)
+        if self._is_leaving and audit.checked and not self._owned(link, self.states.unverified):
+            server.confirm_until = -math.inf
+            await register.leave(self._name, server.report)
+            server.has_left = True
+            return
         coverage = self._coverage_of(link)
         if coverage and sent > coverage.renewed + LEASE_SECONDS:
             coverage = None  # too old to vouch with, so the others need not wait until this node has seen them
-        looked = coverage.looked if coverage else None
-        renewal = await self._register(link).renew(self._name, audit.checked, looked, server.report)
-        if renewal.previous != server.renewed_at:  # the first renewal, or Redis was flushed or rolled back
-            good_until = renewal.previous - _CLOCK_SKEW_MS if renewal.previous_checked else 0
-            server.audit = _Audit(good_until, refreshed=audit.refreshed if server.renewed_at is None else set())
-        server.renewed_at = renewal.at
+        looked, sent_ms = coverage.looked if coverage else None, int(sent * 1000)
+        renewal = await register.renew(self._name, sent_ms, audit.checked, looked, server.report)
+        if renewal.previous != server.renewed:  # the first renewal, or Redis was flushed or rolled back
+            good_until = renewal.previous / 1000 if renewal.previous_checked else -math.inf
+            server.audit = _Audit(good_until, refreshed=audit.refreshed if server.renewed is None else set())
+        server.renewed = sent_ms
         server.confirm_until = sent + ACTIVE_SECONDS if renewal.may_confirm else -math.inf
+        if not self._is_leaving:
+            self._renewed = sent
+        server.expired += self.states.forget_expired(renewal.at)
         if coverage:
             coverage.looked = renewal.at
             coverage.peers.update(renewal.peers)
@@ -214,41 +223,59 @@ class Witness:
         with anyio.move_on_after(_RENEWAL_SECONDS if renewal.may_confirm else _RETRY_SECONDS):
             await server.renewal_due.wait()
 
-    async def _audit(self, server: _Server) -> None:
-        audit, link, topology = server.audit, server.shard.commands, self._store.topology
-        if server.renewed_at is None:
-            await anyio.sleep(_RETRY_SECONDS / 10)
+    async def _check(self, server: _Server) -> None:
+        """Has Redis compare its data with the states that it may lack. After a clean restart there are hardly any."""
+        if server.renewed is not None:
+            audit, tenants, server.expired = server.audit, {*self.states.unverified, *server.expired}, []
+            if not audit.checked:
+                tenants.update(self.states.changed_since(audit.known_good_until))
+            await self._review_all(server.shard.commands, tenants, self._store.reviewer.check, paced=False)
+            if not audit.checked:
+                audit.checked, audit.refreshed = True, set()
+                server.renewal_due.set()
+        await anyio.sleep(_RETRY_SECONDS if server.audit.checked else _RETRY_SECONDS / 10)
+
+    async def _scan(self, server: _Server) -> None:
+        """Opens every tenant, and tells all witnesses its state. Of scans that begin together, the first goes on."""
+        audit, link, register, layout = server.audit, server.shard.commands, self._register(server), self._layout()
+        name = secrets.token_hex(6)
+
+        async def announce(step: Literal["begun", "running", "done"]) -> None:
+            await register.announce(ScanProgress(name, layout, step))
+            await server.shard.subscriber.call("PING")
+
+        async def scan() -> None:
+            admit = partial(self._store.reviewer.admit, announce=True)
+            await self._review_all(link, await self._find_tenants(link), admit, paced=True)
+
+        if audit.scanned == layout or time.monotonic() < audit.scan_heard + ACTIVE_SECONDS:
+            await anyio.sleep(_RETRY_SECONDS)
             return
+        # After a restart it waits until the other witnesses have reported, and so listen.
+        if not audit.checked or (server.report and await register.testimony(durable=True) == "pending"):
+            await anyio.sleep(_RETRY_SECONDS / 4)
+            return
+        await announce("begun")
+        if audit.scan == name:
+            scanning = asyncio.create_task(scan(), name="scan")
+            try:
+                while not (await asyncio.wait([scanning], timeout=_RENEWAL_SECONDS))[0]:
+                    await announce("running")
+                scanning.result()
+            finally:
+                scanning.cancel()
+            await announce("done")
 
-        tenants = {*self._unverified}
-        if not audit.checked:
-            oldest = time.monotonic() - _FORMER_SECONDS
-            self._former = {name: former for name, former in self._former.items() if former[1] > oldest}
-            tenants.update(self._former)
-            tenants.update(name for name, seen in self._latest.items() if seen.at >= audit.known_good_until)
-        await self._review_all(link, tenants, self._store.reviewer.check, paced=False)
-        if not audit.checked:
-            audit.checked, audit.refreshed = True, set()
-            server.renewal_due.set()
-
-        if audit.layout != (layout := topology.layout):
-            await self._review_all(link, await self._scan(link), self._store.reviewer.admit, paced=True)
-            audit.layout, audit.scanned = layout, True
-            server.renewal_due.set()
-        await anyio.sleep(_RETRY_SECONDS)
-
-    async def _scan(self, link: Link) -> set[str]:
+    async def _find_tenants(self, link: Link) -> set[str]:
         """The server's tenants, and the erased ones whose tokens are still revoked."""
-        store, found = self._store, set[str]()
-        async for names in store.scan_tenants(link.address):
-            found.update(names)
-        async for keys in store.scan(link, "revoked"):
-            for key in keys:
-                tenant, _, old_hash = key[key.index("{") + 1 :].partition("}")
-                found.add(tenant)
-                if old_hash and store.topology.owner(tenant) == link.address:
-                    await store.reviewer.import_revocations(link, tenant, [old_hash.removeprefix(":")])
+        found = set[str]()
+        for kind in "tenant", "revoked":
+            async for keys in self._store.scan(link, kind):
+                found.update(key[key.index("{") + 1 : key.index("}")] for key in keys)
         return found
+
+    def _owned(self, link: Link, tenants: Iterable[str]) -> list[str]:
+        return [tenant for tenant in tenants if self._store.topology.owner(tenant) == link.address]
 
     async def _review_all(
         self,
@@ -261,30 +288,20 @@ class Witness:
         remaining = [*tenants]
 
         async def review_one(tenant: str) -> bool:
-            if self._store.topology.owner(tenant) != link.address:
-                return True
-            states = self.states_of(tenant)
+            states = self.states.of(tenant)
             try:
-                self._note_review(tenant, states, await review(link, tenant, states))
+                self.states.note_review(tenant, states, (await review(link, tenant, states)).seen)
             except NotNow:
                 return False
             except Misconfigured as error:  # such as a format of the future, in which no script runs at all
-                self._unverified.pop(tenant, None)
+                self.states.unverified.pop(tenant, None)
                 warn("A tenant cannot be read", tenant=tenant, cause=str(error))
             return True
 
-        while batch := remaining[-_TENANTS_AT_ONCE:]:
+        while remaining:
+            batch, started = self._owned(link, remaining[-_TENANTS_AT_ONCE:]), time.monotonic()
             del remaining[-_TENANTS_AT_ONCE:]
-            started = time.monotonic()
             done = await asyncio.gather(*map(review_one, batch))
             remaining[:0] = postponed = [tenant for tenant, is_done in zip(batch, done, strict=True) if not is_done]
             if postponed or (paced and remaining):  # a pause as long as the work leaves Redis time for the others
                 await anyio.sleep(_RETRY_SECONDS if postponed else time.monotonic() - started)
-
-    def _note_review(self, tenant: str, verified: list[Seen], review: Review) -> None:
-        if rest := [seen for seen in self._unverified.pop(tenant, ()) if seen not in verified]:
-            self._unverified[tenant] = rest
-        if (latest := self._latest.get(tenant)) is None or latest in verified:  # else a notice has come meanwhile
-            self._remember(tenant, review.seen)
-        if review.attachments and not review.origin:
-            self._on_attachments(tenant, review.attachments)

@@ -20,8 +20,8 @@ end
 
 -- Sends the state to every node, with or without sockets of the tenant. Returns how many heard it.
 -- A write calls it when no node is attached to hear the write itself. Every removal is followed by it.
-function History.tell_witnesses(reply_to, number)
-  local notice = {'state', string.sub(hash_tag, 2, -2), History.state(), reply_to, number}
+function History.tell_witnesses(reply_to, number, attachments)
+  local notice = {'state', string.sub(hash_tag, 2, -2), History.state(), reply_to, number, attachments}
   return call('PUBLISH', prefix .. 'witness:' .. args.server, cmsgpack.pack(notice))
 end
 

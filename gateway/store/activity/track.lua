@@ -8,6 +8,8 @@ if day > Days.today or day <= Days.today - Days.KEPT then
   refuse('BADREQUEST', string.format('That day is %s; activity is kept for today (UTC) and the %d days before it.',
     day > Days.today and 'still to come' or Days.today - day .. ' days ago', Days.KEPT - 1))
 end
-local indexes, _, done = Users.index(true)
-Activity.mark_active(day, indexes)
-return reply(done)
+return include('once').run(function()
+  local indexes, _, done = Users.index(true)
+  Activity.mark_active(day, indexes)
+  return done
+end)

@@ -1,5 +1,7 @@
 -- Forgets the consumer group args.group.
 local Consumers = include('events/consumers')
 
-Consumers.delete(args.group)
-return reply(true)
+return include('once').run(function()
+  Consumers.delete(args.group)
+  return true
+end)

@@ -2,9 +2,11 @@
 -- Returns whether the stream is within them now.
 local Tenant = include('tenant')
 
-Tenant.create()
-if next(args.keep) then Tenant.save(args.keep) end
-local Ledger = include('events/ledger')
-Ledger.renew_expiry()
-include('messages/id_sweep').set_expiry()
-return reply(Ledger.trim())
+return include('once').run(function()
+  Tenant.create()
+  if next(args.keep) then Tenant.save(args.keep) end
+  local Ledger = include('events/ledger')
+  Ledger.renew_expiry()
+  include('messages/id_sweep').set_expiry()
+  return Ledger.trim()
+end)

@@ -2,10 +2,12 @@
 -- Returns whether the log is within it now.
 local Tenant = include('tenant')
 
-Tenant.create()
-if next(args.keep) then Tenant.save(args.keep) end
-include('access/access_log').set_expiry()
-include('messages/id_sweep').set_expiry()
-local is_done = include('messages/log_trimming').trim()
-Tenant.save_head()
-return reply(is_done)
+return include('once').run(function()
+  Tenant.create()
+  if next(args.keep) then Tenant.save(args.keep) end
+  include('access/access_log').set_expiry()
+  include('messages/id_sweep').set_expiry()
+  local is_done = include('messages/log_trimming').trim()
+  Tenant.save_head()
+  return is_done
+end)

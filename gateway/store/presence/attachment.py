@@ -14,6 +14,8 @@ from gateway.store.script import Scope, Script
 T = TypeVar("T")
 
 ATTACH_MARKER = 0
+ATTACHMENT_NUMBERS = itertools.count()
+"""An attachment is named "<node>.<number>"."""
 
 
 class AttachResult(NamedTuple):
@@ -66,7 +68,7 @@ def node_of(attachment: str) -> str:
     return attachment.partition(".")[0]
 
 
-async def clear_node(scope: Scope, node: str, keep: str | None = None, draining: bool = False) -> None:
-    """Takes the node's users offline, or if it is `draining` makes them away. Leaves the attachment `keep`."""
-    while not await scope.run(_CLEAR, {"node": node, "keep": keep, "draining": draining}):
+async def clear_node(scope: Scope, node: str, before: int | None = None, draining: bool = False) -> None:
+    """Takes the node's users offline, or if it is `draining` makes them away. A living node gives `before`."""
+    while not await scope.run(_CLEAR, {"node": node, "before": before, "draining": draining}):
         pass

@@ -1,4 +1,5 @@
--- Clears away a slice of the attachments of args.node, except args.keep. Returns true once none is left.
+-- Clears away a slice of the attachments of args.node. Returns true once none is left.
+-- args.before    only those with a lower number, so that a call that arrives late spares the node's later ones
 -- args.draining  its users stay online, as away
 local Attachment = include('presence/attachment')
 local Budget = include('budget')
@@ -10,8 +11,8 @@ local Tenant = include('tenant')
 
 if not Tenant.record then return reply(true) end
 for _, attachment in ipairs(call('HKEYS', Attachment.KEY)) do
-  local is_kept = attachment == args.keep or args.draining and attachment == args.node .. '.away'
-  if not is_kept and Attachment.node_of(attachment) == args.node then
+  local number = tonumber(string.match(attachment, '%.(%d+)$'))
+  if Attachment.node_of(attachment) == args.node and (not args.before or number and number < args.before) then
     -- The node may be alive after all. It must not resolve against a bitmap that is being emptied.
     if call('HGET', Attachment.KEY, attachment) == 'live' then
       call('HSET', Attachment.KEY, attachment, 'clearing')

@@ -46,13 +46,15 @@ async def record_tenants(scope: Scope, node: str, tenants: Mapping[str, bool]) -
             await scope.run(_RECORD_TENANTS, {"node": node, field: batch})
 
 
-async def clear_from(store: Store, node: str, tenants: Iterable[str], draining: bool = False) -> list[str]:
+async def clear_from(
+    store: Store, node: str, tenants: Iterable[str], before: int | None = None, draining: bool = False
+) -> list[str]:
     """Returns the tenants that could be reached, and so are now clear of the node."""
     cleared = []
 
     async def clear(tenant: str) -> None:
         with suppress(Unavailable):
-            await clear_node(await store.pin(tenant), node, draining=draining)
+            await clear_node(await store.pin(tenant), node, before, draining)
             cleared.append(tenant)
 
     await asyncio.gather(*map(clear, tenants))

@@ -2,6 +2,6 @@
 local Witnesses = include('recovery/witnesses')
 
 for _, entry in pairs((Witnesses.load())) do
-  if entry.renewed > now - Witnesses.LEASE_MS then return reply(true) end
+  if Witnesses.holds(entry, Witnesses.LEASE_MS) then return reply(true) end
 end
 return reply(false)

@@ -1,7 +1,7 @@
 """Deciding whether a tenant that another server process last wrote can be believed."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -36,16 +36,14 @@ class Review(NamedTuple):
     seen: Seen
     origin: str
     """The server process that the tenant still belongs to, or empty if that is this one."""
-    attachments: list[str]
 
 
-class _Verdict(NamedTuple):
+class _Judgement(msgspec.Struct):
     stale: bool
     reset: bool
 
 
 _REVIEW = Script("recovery/review", Review)
-_IMPORT = Script("recovery/import_revocations", bool)
 
 
 class Reviewer:
@@ -53,37 +51,33 @@ class Reviewer:
         self._keys = keys
         self._links = links
         self._topology = topology
-        self._verdicts: WeakKeyDictionary[Link, dict[str, _Verdict]] = WeakKeyDictionary()
+        self._judgements: WeakKeyDictionary[Link, dict[str, _Judgement]] = WeakKeyDictionary()
 
-    async def check(self, link: Link, tenant: str, seen: Iterable[Seen]) -> Review:
+    async def check(self, link: Link, tenant: str, seen: Sequence[Seen]) -> Review:
         """Resets the tenant, or makes it stale, if Redis has lost a part of these states."""
-        return await self._run(link, tenant, {"seen": msgspec.to_builtins([*seen])})
+        return await self._run(link, tenant, seen=seen)
 
-    async def admit(self, link: Link, tenant: str, seen: Iterable[Seen] = ()) -> Review:
+    async def admit(self, link: Link, tenant: str, seen: Sequence[Seen] = (), announce: bool = False) -> Review:
         """Also lets other scripts run on it again. Raises `AwaitingWitnesses` while witnesses may still report."""
-        review = await self.check(link, tenant, seen)
-        if not review.origin:
-            return review
-        verdicts = self._verdicts.setdefault(link, {})
-        if review.origin not in verdicts:
-            verdicts[review.origin] = await self._judge(link, review.origin)
-        verdict = {"origin": review.origin, **verdicts[review.origin]._asdict()}
-        return await self._run(link, tenant, {"seen": [], "verdict": verdict})
+        judgements = self._judgements.setdefault(link, {})
+        while (review := await self._run(link, tenant, seen=seen, judgements=judgements, announce=announce)).origin:
+            if review.origin not in judgements:
+                judgements[review.origin] = await self._judge(link, review.origin)
+            seen = ()
+        return review
 
-    async def import_revocations(self, link: Link, tenant: str, hashes: Sequence[str]) -> None:
-        await _IMPORT.run(link, self._keys.anchor(tenant), {"hashes": hashes})
+    async def _run(self, link: Link, tenant: str, **given: object) -> Review:
+        args = msgspec.to_builtins({**given, **TOKEN_TIMES, "reviewing": True})
+        return await _REVIEW.run(link, self._keys.anchor(tenant), args)
 
-    async def _run(self, link: Link, tenant: str, args: dict[str, object]) -> Review:
-        return await _REVIEW.run(link, self._keys.anchor(tenant), {**args, **TOKEN_TIMES, "reviewing": True})
-
-    async def _judge(self, link: Link, origin: str) -> _Verdict:
+    async def _judge(self, link: Link, origin: str) -> _Judgement:
         info = await link.info("persistence", "stats")
         promoted = int(info.get("total_net_repl_input_bytes", 0)) > 0  # this process has been a replica
         journaled = info.get("aof_enabled") == "1"
         # A Cluster node that began empty can have got another's tenant only by a slot move.
         began_empty = not promoted and not journaled and info.get("rdb_last_load_keys_loaded") == "0"
         if self._topology.is_cluster and (began_empty or await self._is_primary(origin, _QUICK_LOOK_SECONDS)):
-            return _Verdict(stale=False, reset=False)
+            return _Judgement(stale=False, reset=False)
 
         durable = promoted or journaled or origin == _MIGRATED
         register = WitnessRegister(link, self._keys, self._topology)
@@ -93,11 +87,11 @@ class Reviewer:
                 "Its tenants wait a few seconds for the nodes to report whether it lost a removal of access."
             )
         if testimony == "intact":
-            return _Verdict(stale=False, reset=False)
+            return _Judgement(stale=False, reset=False)
         if durable:  # a replica has all the removals, but only the witnesses know whether it has all the messages
-            return _Verdict(stale=False, reset=promoted and testimony == "incomplete")
+            return _Judgement(stale=False, reset=promoted and testimony == "incomplete")
         lost = not (self._topology.is_cluster and await self._is_primary(origin, None))
-        return _Verdict(stale=lost, reset=lost)
+        return _Judgement(stale=lost, reset=lost)
 
     async def _is_primary(self, server_id: str, patience: float | None) -> bool:
         """Whether that process is still one of the Cluster's primaries, so that its tenant came by a slot move."""

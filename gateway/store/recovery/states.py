@@ -1,8 +1,11 @@
 """A tenant's state at one moment, and the notices in which witnesses hear of it."""
 
+from typing import Literal
+
 import msgspec
 
 from gateway.protocol.cursors import Cursor
+from gateway.protocol.limits import CLOCK_LEEWAY, MAX_TOKEN_LIFETIME
 
 
 class Seen(msgspec.Struct, gc=False):
@@ -36,6 +39,11 @@ class Seen(msgspec.Struct, gc=False):
     def cursor(self) -> Cursor:
         return Cursor(self.epoch, self.seq, self.tag)
 
+    @property
+    def revoked_tokens_expire(self) -> int:
+        """From then on Redis drops the revocations. In milliseconds."""
+        return self.revoked // 1000 + 1000 * (MAX_TOKEN_LIFETIME + CLOCK_LEEWAY + 2)
+
     def may_follow(self, earlier: "Seen") -> bool:
         """False if this state surely lacks a removal or a revocation that the earlier one had."""
         if self.revoked < earlier.revoked:
@@ -51,10 +59,20 @@ class StateNotice(msgspec.Struct, array_like=True, tag="state"):
     reply_to: str = ""
     """The channel on which the caller of a removal waits to hear `number`."""
     number: int = 0
+    attachments: list[str] = []
+    """Only a scan lists them."""
+
+
+class ScanProgress(msgspec.Struct, array_like=True, tag="scan"):
+    """Between `begun` and `done`, the witnesses get a `StateNotice` of each of the server's tenants."""
+
+    scan: str
+    layout: str
+    step: Literal["begun", "running", "done"]
 
 
 class WitnessLeft(msgspec.Struct, array_like=True, tag="left"):
     node: str
 
 
-NOTICES = msgspec.msgpack.Decoder(StateNotice | WitnessLeft)
+NOTICES = msgspec.msgpack.Decoder(StateNotice | ScanProgress | WitnessLeft)

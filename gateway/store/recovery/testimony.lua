@@ -8,16 +8,16 @@ if server.intact then return reply('intact') end
 local function have_reported(names)
   for _, name in ipairs(names) do
     local entry = entries[name]
-    if not (entry and entry.server == args.server and entry.checked) then return false end
+    if not (entry and entry.checked and (entry.server == args.server or entry.left)) then return false end
   end
   return true
 end
 
 local complete, missing, checking = false, not have_reported(server.awaited), false
-for name, entry in pairs(entries) do
+for _, entry in pairs(entries) do
   if entry.server == args.server and not entry.checked then
-    checking = checking or entry.renewed > now - Witnesses.ACTIVE_MS
-  elseif entry.peers and have_reported({name}) then
+    checking = checking or Witnesses.holds(entry, Witnesses.ACTIVE_MS)
+  elseif entry.server == args.server and entry.peers then
     if not have_reported(entry.peers) then
       missing = true
     elseif entry.prompt then

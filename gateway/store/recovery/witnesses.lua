@@ -1,11 +1,16 @@
--- The nodes that witness one shard, in a hash under a tag that the shard owns. See routing/witness.py.
--- A node's field holds {server, renewed, since, looked, checked, peers, prompt}; renew.lua explains them.
+-- The nodes that witness one shard, in a hash under a tag that the shard owns. See routing/recovery/witness.py.
+-- A node's field holds {server, renewed, since, looked, sent, checked, peers, prompt, left}; renew.lua explains them.
 -- The field '' is about this server process: {server, since, awaited, intact}.
 local Witnesses = {}
 
 local KEY = key('witnesses')
 Witnesses.LEASE_MS = args.lease_ms -- removals wait for a silent witness this long after its last renewal
 Witnesses.ACTIVE_MS = args.active_ms -- and it confirms removals only this long after
+
+-- Whether the node is still a witness, and has renewed within so many milliseconds.
+function Witnesses.holds(entry, ms)
+  return not entry.left and entry.renewed > now - ms
+end
 
 function Witnesses.save(name, entry)
   if entry then call('HSET', KEY, name, cmsgpack.pack(entry)) else call('HDEL', KEY, name) end

@@ -15,11 +15,6 @@ local function horizon()
   return (clock[1] - args.token_lifetime - args.leeway - 1) * MICRO
 end
 
--- Format 1 kept each revocation in an expiring key of its own. Those count until `import` has taken them over.
-local function old_key(hash)
-  return key('revoked', hash)
-end
-
 local function seconds(score)
   return math.floor((tonumber(score) or 0) / MICRO)
 end
@@ -30,9 +25,8 @@ end
 function Revocations.check(user, issued_at)
   local own, all = hash_of(user), hash_of()
   local scores = call('ZMSCORE', KEY, 'erased ' .. all, 'erased ' .. own, 'disconnected ' .. own, 'renew ' .. all)
-  local old = call('MGET', old_key(all), old_key(own))
-  local erased = math.max(seconds(scores[1]), seconds(scores[2]), tonumber(old[1]) or 0)
-  local disconnected, renew = math.max(seconds(scores[3]), tonumber(old[2]) or 0), seconds(scores[4])
+  local erased = math.max(seconds(scores[1]), seconds(scores[2]))
+  local disconnected, renew = seconds(scores[3]), seconds(scores[4])
   local refusal = issued_at <= erased and 'erased' or issued_at <= disconnected and 'disconnected'
     or issued_at <= renew and 'renew'
   return refusal, math.max(erased, disconnected, renew)
@@ -80,11 +74,9 @@ function Revocations.restore(entry, score)
   return true
 end
 
-function Revocations.import(hash)
-  local refused_until = call('GETDEL', old_key(hash))
-  local kind = hash == hash_of() and 'erased' or 'disconnected'
-  if refused_until then call('ZADD', KEY, 'GT', refused_until * MICRO, kind .. ' ' .. hash) end
-  Revocations.note_newest()
+-- The score of the revocation of the whole tenant, or 0.
+function Revocations.mark_of_erasing()
+  return tonumber(call('ZSCORE', KEY, 'erased ' .. hash_of())) or 0
 end
 
 -- Leaves only the revocation of the whole tenant, which covers those of its users.
