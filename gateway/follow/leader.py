@@ -20,8 +20,7 @@ from gateway.store import claims
 
 _INSPECTIONS_PER_SECOND = 1000
 _MOST_DIFFERENCES_TO_REPAIR = 10_000
-_SHORTEST_POLL_SECONDS = 0.004
-_POLLS_PER_QUIET_TIME = 50
+_SHORTEST_PAUSE = 0.004
 
 _log = structlog.get_logger()
 
@@ -58,14 +57,15 @@ class Leader:
 
     async def _dispatch(self) -> None:
         """It polls, because NOTIFY would make the application's commits take turns under one lock."""
-        last_rows = time.monotonic()
+        last_poll = last_rows = time.monotonic()
         while True:
-            for new in await self._resources.outbox.poll():
-                last_rows = time.monotonic()
+            found, now = await self._resources.outbox.poll(), time.monotonic()
+            for new in found:
+                last_rows = now
                 if self._is_valid(new.tenant):
                     self._worker(new.tenant).offer(new)
-            pause = max(_SHORTEST_POLL_SECONDS, (time.monotonic() - last_rows) / _POLLS_PER_QUIET_TIME)
-            await anyio.sleep(min(pause, self._settings.poll_seconds))
+            commit_rate, last_poll = sum(new.commits for new in found) / max(now - last_poll, _SHORTEST_PAUSE), now
+            await anyio.sleep(min(_pause(commit_rate, now - last_rows), self._settings.poll_seconds))
 
     async def _vacuum(self) -> None:
         while True:
@@ -160,3 +160,11 @@ class Leader:
             worker.request_sync()  # only a sync records the source, or raises the alarm
         elif report.differences:
             await self._resources.outbox.queue_repair(worker.name, edges.part_with(edges.differences(report)))
+
+
+def _pause(commit_rate: float, quiet_seconds: float) -> float:
+    """Between two polls. It grows while no row comes, and also under load, where larger batches spare the database.
+
+    It is 40 ms after two quiet seconds, and from 4,000 commits a second.
+    """
+    return max(_SHORTEST_PAUSE, quiet_seconds / 50, min(commit_rate / 100_000, 0.04))

@@ -30,10 +30,10 @@ _WAITS = f"(cause IS NULL OR kind <> '{PUBLISH}')"  # a message that was set asi
 # Transactions that are still open are left out before the index is read, or each poll would pass over their rows.
 # OFFSET 0 keeps the planner from using the primary key for what the outer query does.
 _COMMITTED_SINCE = sql.SQL("""(
-    SELECT tenant, id, kind, cause, queued_at FROM gateway.outbox
+    SELECT tenant, id, kind, cause, queued_at, transaction_id FROM gateway.outbox
     WHERE transaction_id >= {next}::xid8 AND transaction_id < (SELECT pg_snapshot_xmax(pg_current_snapshot()))
     UNION ALL
-    SELECT tenant, id, kind, cause, queued_at FROM gateway.outbox WHERE transaction_id = ANY(ARRAY(
+    SELECT tenant, id, kind, cause, queued_at, transaction_id FROM gateway.outbox WHERE transaction_id = ANY(ARRAY(
         SELECT id FROM unnest({open}::xid8[]) id WHERE pg_visible_in_snapshot(id, pg_current_snapshot())
     ))
     OFFSET 0
@@ -41,7 +41,7 @@ _COMMITTED_SINCE = sql.SQL("""(
 
 _NEW_ROWS = sql.SQL(f"""
     SELECT pg_current_snapshot()::text, pg_postmaster_start_time()::text, new.* FROM (SELECT) one LEFT JOIN (
-        SELECT tenant, min(id), date_part('epoch', clock_timestamp() - min(queued_at))
+        SELECT tenant, min(id), date_part('epoch', clock_timestamp() - min(queued_at)), count(DISTINCT transaction_id)
         FROM {{}} WHERE {_WAITS} GROUP BY tenant
     ) new ON true
 """)
@@ -97,6 +97,7 @@ class NewRows(NamedTuple):
     first: int
     """The lowest id among them."""
     age: float
+    commits: int
 
 
 class OutboxPosition(NamedTuple):

@@ -64,9 +64,11 @@ def follow(share: float) -> Iterator[Table]:
                     "when all is quiet": await scene.quiet(share),
                     "in transactions of 100": await scene.throughput(10_000, seconds),
                     "in one transaction": await scene.large_calls(share),
-                    "32 writers of one message, with a flush of 2 ms": await scene.commits(share),
                 }.items():
                     tables[title].append({"route": route, **row})
+                tables["32 writers, with a flush of 2 ms"] += (
+                    {"route": route, **row} for row in await scene.commits(share)
+                )
         async with _scene(postgres, redis, node, 1, users) as scene:
             tables["a refresh of one user"].append({"users": users, **await scene.refresh(samples)})
         for count, size in (1, max(users // 10, 1)), (tenants, _SMALL_TENANT_USERS):
@@ -136,10 +138,8 @@ class _Scene:
         """Each from its call until the follower has taken the last row out."""
         row: Row = {}
         for count in 10_000, 100_000:
-            processes = await self._processes()
-            cpu = cpu_seconds(processes)
-            row[f"{count:,} messages, s"] = await self._drain(_PUBLISH, "t1", max(1, round(count * share)))
-            row[f"{count:,}: CPU s"] = cpu_seconds(processes) - cpu
+            times = [await self._drain(_PUBLISH, "t1", max(1, round(count * share))) for _ in range(3)]
+            row[f"{count:,} messages, s"] = median(times)
 
         def changes(group: str) -> list[dict[str, object]]:
             users = range(1000, 1000 + max(1, round(5000 * share)))
@@ -154,22 +154,20 @@ class _Scene:
                 by_sdk.append(monotonic() - began)
         return row | {"5,000 changes, s": median(by_sql), "by the SDK, s": median(by_sdk)}
 
-    async def commits(self, share: float) -> Row:
+    async def commits(self, share: float) -> list[Row]:
         """Rounds of a plain INSERT take turns with rounds of `gateway.publish`, which the follower carries over."""
-        plain, publishing, lags = [], [], []
-        length = f"--time={round(4 * share)}" if share >= 0.25 else "--transactions=2"
+        rows: list[Row] = []
         self._configure("SET commit_delay = 2000", "SET commit_siblings = 0")
-        for _ in range(max(1, round(3 * share))):
-            plain.append(await self._pgbench(f"INSERT INTO plain (tenant, body) VALUES ('t1', {_MESSAGE})", length))
-            publishing.append(await self._pgbench(f"SELECT gateway.publish('t1', {_MESSAGE})", length))
-            lags.append(await self._drain(_PUBLISH, "t1", 1))
+        for name, write in {"psycopg": self._write_by_psycopg, "pgbench": self._write_by_pgbench}.items():
+            plain, calls = [], []
+            for _ in range(max(1, round(3 * share))):
+                plain.append(await write(f"INSERT INTO plain (tenant, body) VALUES ('t1', {_MESSAGE})", 2 * share))
+                calls.append(await write(f"SELECT gateway.publish('t1', {_MESSAGE})", 2 * share))
+                await self._drain(_PUBLISH, "t1", 1)
+            rates = {"INSERT commits/s": median(plain), "publish commits/s": median(calls)}
+            rows.append({"writers": name, **rates, "ratio": median(calls) / median(plain)})
         self._configure("RESET ALL")
-        return {
-            "INSERT commits/s": median(plain),
-            "publish commits/s": median(publishing),
-            "ratio": median(publishing) / median(plain),
-            "follower behind, ms": 1000 * max(lags),
-        }
+        return rows
 
     def _configure(self, *settings: str) -> None:
         with psycopg.connect(self.postgres.url, autocommit=True) as admin:
@@ -177,8 +175,23 @@ class _Scene:
                 admin.execute(f"ALTER SYSTEM {setting}")
             admin.execute("SELECT pg_reload_conf()")
 
-    async def _pgbench(self, statement: str, length: str) -> float:
+    async def _write_by_psycopg(self, statement: str, seconds: float) -> float:
         """Commits a second."""
+
+        async def write(connection: psycopg.AsyncConnection[Any]) -> int:
+            count = 0
+            async with connection:
+                while not count or monotonic() < began + seconds:
+                    await connection.execute(statement, prepare=False)
+                    count += 1
+            return count
+
+        connections = [await psycopg.AsyncConnection.connect(self.url, autocommit=True) for _ in range(_WRITERS)]
+        began = monotonic()
+        return sum(await asyncio.gather(*map(write, connections))) / (monotonic() - began)
+
+    async def _write_by_pgbench(self, statement: str, seconds: float) -> float:
+        length = f"--time={round(seconds)}" if seconds >= 1 else "--transactions=1"
         pgbench = program("pgbench", "It comes with PostgreSQL's server.", Path(PG_CTL).parent)
         with tempfile.NamedTemporaryFile("w", buffering=1) as script:
             print(statement, file=script)
