@@ -17,7 +17,7 @@ class FollowSettings:
     sync_seconds: float = 60
     """Pause between two rounds that compare every tenant with the queries."""
     poll_seconds: float = 0.08
-    """Longest pause between two looks at the outbox. While rows are coming, it is 4 ms."""
+    """Pause between two looks at the outbox when all is quiet."""
     query_timeout: float = 120
     """Seconds after which one of the queries counts as failed."""
     leader_seconds: float = 5
