@@ -13,7 +13,10 @@ from dataclasses import dataclass
 import psutil
 
 # The hypervisor lends out an idle core and returns it late. This loop keeps the core busy at the lowest priority.
-_SPIN = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: os.sched_yield()"
+_SPIN = """import os, signal
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+parent = os.getppid()
+while os.getppid() == parent: os.sched_yield()"""
 SPIN = ["chrt", "--idle", "0", sys.executable, "-c", _SPIN]
 
 
@@ -72,7 +75,7 @@ def pinned(command: Sequence[str], core: int | str, variables: Mapping[str, str]
         yield process
     finally:
         with suppress(psutil.NoSuchProcess):
-            process.send_signal(signal.SIGINT)  # at which a node skips its drain
+            process.send_signal(signal.SIGINT)  # at which a node drains without its delay
         with suppress(psutil.TimeoutExpired):
             process.wait(3)
         with suppress(ProcessLookupError):
