@@ -2,17 +2,23 @@
 
 import asyncio
 import re
+import shlex
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.async_api import expect
 
 from gateway import Backend
-from loadtest.harness.gateway_process import API_KEY
+from loadtest.harness.gateway_process import API_KEY, environment, run_gateway
 from loadtest.harness.relay import Relay
 from tests.support.browser import MARKUP, hung, overflows_a_phone, press_tab_until
 from tests.support.peer import make_token, open_stream
 from tests.support.waiting import eventually
+
+SIZES = 'import("./static/console/draw.js").then(({ size }) => [0, 1023, 1536, 2_700_000].map(size))'
 
 
 def panel(page, name):
@@ -100,11 +106,11 @@ async def test_a_users_sockets_are_listed_from_all_nodes(page, shared_redis, nod
     lines, warning = page.locator("#socket-list li"), page.locator("#unanswered")
     await expect(lines).to_have_count(3)
     for title, holder, hears in (
-        ("WebSocket, no tab id", node, "all its teams"),
-        (f"WebSocket, tab {MARKUP}", second, "only doc:7, chat:…"),
+        ("WebSocket, no tab id", node, "all the user's teams"),
+        (f"WebSocket, tab {MARKUP}", second, r"doc:7 \(no access\), chat:…"),
         ("SSE, tab phone", second, "no team"),
     ):
-        details = re.compile(rf"On \S+, process {holder.process.pid}, since .+\. Hears {hears}\.")
+        details = re.compile(rf"On \S+, process {holder.process.pid}, since .+\. Subscribes to {hears}\.")
         await expect(lines.filter(has_text=title)).to_contain_text(details)
     assert not await overflows_a_phone(page)
 
@@ -123,7 +129,7 @@ async def test_a_test_message_shows_its_recipients_first_and_is_sent_once(page, 
     await acme.grant("developers", ["eng"])
     ada, mistyped = await connect(node, acme, "ada"), f"{acme.name}x"
     await page.goto(f"{node.api_url}/#key={API_KEY}")
-    answer, publish = page.locator("#publish-answer"), page.get_by_role("button", name="Publish")
+    answer, publish = panel(page, "Test message"), page.get_by_role("button", name="Publish")
     for tenant, kind, target, data, outcome in (
         (mistyped, "teams", "eng", "1", "Nobody would get it"),
         (acme.name, "teams", "egn", "1", "Nobody would get it"),
@@ -139,16 +145,64 @@ async def test_a_test_message_shows_its_recipients_first_and_is_sent_once(page, 
         await page.get_by_label("Target", exact=True).fill(target)
         await page.keyboard.press("Enter")
         await expect(answer).to_contain_text(outcome)
-    await expect(page.locator("#recipients li")).to_have_text(["ada", "bob"])
+    await expect(page.locator("#recipients li")).to_have_text(["ada", "bob · offline"])
     await publish.dblclick()
-    await expect(answer).to_contain_text("Published at cursor")
+    await expect(answer).to_contain_text(f"Published to eng in {acme.name}, at cursor")
     assert await ada.data(acme) == [[12345678901234567890123]]
     assert mistyped not in await backend.tenants()
 
     await page.get_by_label("Data as JSON").fill("[" * 200 + "]" * 200)
     await page.get_by_role("button", name="Who gets it?").click()
     await publish.click()
-    await expect(answer).to_contain_text("It was refused.")
+    await expect(answer).to_contain_text("was refused.")
+
+
+async def test_the_first_screen_claims_nothing_and_lists_are_quick_to_pass(page, node, acme):
+    await acme.join("all", [f"u{number}" for number in range(30_000)])
+    await acme.grant("all", [f"team-{number:03}" for number in range(150)])
+    await acme.track(["u1", "u2"], day=datetime.now(UTC).date() - timedelta(20))
+    await page.goto(f"{node.api_url}/#key={API_KEY}&tenant={acme.name}")
+    await expect_state(page, "live", "Teams", "Users")
+    await expect_state(page, "idle", "Team", "User", "Sockets", "Explanation", "Test message")
+    await expect(page.locator("[data-state=idle] .content:visible")).to_have_count(0)
+    await expect(panel(page, "Explanation")).to_contain_text("Choose a team and a user.")
+    await expect(page.locator("#retention tbody td:nth-child(2)")).to_have_text(["2"])
+    assert await page.evaluate(SIZES) == ["0 bytes", "1,023 bytes", "1.5 KiB", "2.6 MiB"]
+
+    await page.get_by_role("button", name="team-000").focus()
+    for key in "End", "ArrowUp", "Enter", "Home", "Tab":
+        await page.keyboard.press(key)
+    await expect(page.locator("[data-names=team]")).to_have_text("team-098")
+    await page.keyboard.type("u12")
+    await expect(page.locator("#user-list li").first).to_have_text("u12")
+    await find(page, "user", "nobody")
+    await expect(panel(page, "Sockets")).to_contain_text("no such user")
+
+
+async def test_a_preview_stays_true_and_slow_answers_are_not_lost(page, node, acme, dial):
+    await acme.add("eng", ["ada"])
+    ada, held = await dial(node), asyncio.Queue()
+    await ada.request(op="auth", token=make_token(acme.name, "ada"), subscribe={"prefixes": ["ops"]})
+    await page.route("**/v1/node?*", held.put, times=1)
+    await page.route("**/messages?*", held.put)
+    await page.goto(f"{node.api_url}/#tenant={acme.name}")
+    for key in "a wrong key", API_KEY:
+        await page.get_by_label("API key").fill(key)
+        await page.keyboard.press("Enter")
+    await expect(page.locator("main")).to_be_visible()
+    await (await held.get()).continue_()
+
+    await page.get_by_label("Target", exact=True).fill("eng")
+    await page.keyboard.press("Enter")
+    await expect(page.locator("#recipients li")).to_have_text(["ada · not subscribed"])
+    await expect(page.locator("#preview")).to_have_text("It would go to 0 online and 0 offline.")
+    await ada.request(op="subscribe", ref=1, teams=["eng"])
+    await expect(page.locator("#preview")).to_have_text("It would go to 1 online and 0 offline.")
+    await page.get_by_role("button", name="Publish").click()
+    await expect(page.locator("#publish-answer")).to_contain_text("Publishing to eng")
+    await page.get_by_label("Target", exact=True).fill("ops")
+    await (await held.get()).continue_()
+    await expect(page.locator("#publish-answer")).to_contain_text("Published to eng")
 
 
 async def test_a_failed_or_late_answer_is_never_shown_as_another(page, node, backend, acme, connect):
@@ -186,9 +240,10 @@ def address():
         yield relay
 
 
-async def test_outages_and_a_changed_key_are_shown_as_they_are(page, address, own_redis, start_node, connect):
+async def test_outages_and_a_changed_key_are_shown_as_they_are(page, address, own_redis, start_node, connect, tmp_path):
     node, everything = start_node(own_redis.url, "--redis-timeout", 1), ["Tenants", "Status", "Teams", "Team"]
     address.target_port = urlsplit(node.api_url).port
+    awkward = "--other's $HOME"
     link = f"http://127.0.0.1:{address.port}/#key={API_KEY}&tenant=acme&team=eng"
 
     async def list_tenants_now():
@@ -203,7 +258,7 @@ async def test_outages_and_a_changed_key_are_shown_as_they_are(page, address, ow
         await acme.join("developers", ["ada", "bob"])
         await acme.grant("developers", ["eng"])
         await connect(node, acme, "ada")
-        tenants = [acme, *(backend.tenant(f"other-{number:02}") for number in range(14))]
+        tenants = [acme, backend.tenant(awkward), *(backend.tenant(f"other-{number:02}") for number in range(14))]
         await asyncio.gather(*(tenant.join("developers", ["bob"]) for tenant in tenants))
         own_redis.snapshot()
         await asyncio.gather(*(tenant.leave("developers", ["bob"]) for tenant in tenants))
@@ -215,6 +270,7 @@ async def test_outages_and_a_changed_key_are_shown_as_they_are(page, address, ow
         await page.clock.run_for(5500)
         await expect_state(page, "failed", *everything)
         await expect(panel(page, "Team")).to_contain_text("The last answer is")
+        await expect(panel(page, "Activity")).to_contain_text("The node cannot reach Redis.")
         await expect_state(page, "live", "This node")
     own_redis.process.kill()
     own_redis.process.wait()
@@ -222,9 +278,27 @@ async def test_outages_and_a_changed_key_are_shown_as_they_are(page, address, ow
     await expect(page.locator("#stale")).to_contain_text("gateway acl sync", use_inner_text=True)
     await expect(page.locator("#stale")).to_be_visible()
     await list_tenants_now()
-    await expect(page.locator("#more-stale")).to_have_text("and 3 more")
+    await expect(page.locator("#more-stale")).to_have_text("and 4 more")
     await page.keyboard.type("ac")
     await expect(page.locator("#stale-list")).to_have_text("acme")
+    await expect(panel(page, "Team").locator("code")).to_contain_text(["gateway acl sync"])
+    await find(page, "tenant", awkward)
+    await expect(page.locator("#trust-command")).to_contain_text("other")
+    for name, rows in {
+        "members": "user,group\ncy,admins",
+        "grants": "group,team\nadmins,ops",
+        "direct": "team,user\nx,cy",
+    }.items():
+        (tmp_path / f"{name}.csv").write_text(rows)
+    for command in "#sync-command", "#trust-command":
+        line = f"{shlex.quote(sys.executable)} -m {await page.locator(command).inner_text()}"
+        subprocess.run(line, shell=True, check=True, cwd=tmp_path, env=environment(GATEWAY_REDIS=own_redis.url))
+    async with page.expect_request(lambda call: "v1/tenants?" in call.url, timeout=15_000):  # not the one after 30 s
+        await expect(page.locator("#stale")).to_be_hidden()
+        run_gateway("acl", "trust", "other-00", "--redis", own_redis.url).check_returncode()
+    await page.get_by_label("Find a tenant").fill("")
+    await expect(page.locator("#more-stale")).to_have_text("and 2 more")
+    await page.goto(link)
 
     with hung(node.process):
         await list_tenants_now()
@@ -243,7 +317,7 @@ async def test_outages_and_a_changed_key_are_shown_as_they_are(page, address, ow
     await page.goto(link)
     await expect_state(page, "live", "This node")
     node.kill()
-    await expect_state(page, "failed", "This node")
+    await expect_state(page, "failed", "This node", "Tenants", "Activity")
     changed = start_node(own_redis.url, env={"GATEWAY_API_KEY": "another key, and long enough"})
     address.target_port = urlsplit(changed.api_url).port
     await expect(page.get_by_text("no longer accepts that key")).to_be_visible()

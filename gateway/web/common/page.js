@@ -59,7 +59,7 @@ export function onSubmit(form, work) {
   });
 }
 
-/** `body` is JSON text, and so is the result. A refusal becomes an error with the server's message and the `status`. */
+/** `body` is JSON text, and so is the result. A refusal becomes an error with the server's message, `status` and `text`. */
 export async function request(method, path, { headers, body } = {}) {
   let response, text;
   try {
@@ -72,5 +72,5 @@ export async function request(method, path, { headers, body } = {}) {
   if (response.ok) return text;
   const isJson = response.headers.get("Content-Type")?.includes("json");
   const message = (isJson && JSON.parse(text).message) || `The server answered with HTTP ${response.status}.`;
-  throw Object.assign(new Error(message), { status: response.status });
+  throw Object.assign(new Error(message), { status: response.status, text });
 }

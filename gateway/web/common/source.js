@@ -19,6 +19,7 @@ export class Source {
   /** The reading under way. An answer counts only if it belongs to this one. */
   #reading;
   #dueAt = 0;
+  #isOutdated = false;
 
   /** `onChange(isNew)` is called with each new answer, and whenever `status` may have changed. */
   constructor(interval, onChange) {
@@ -37,6 +38,7 @@ export class Source {
   /** Reads now. An earlier reading is dropped, since it may be from before a change. */
   async refresh() {
     if (!this.#load) return;
+    this.#isOutdated = false;
     const reading = (this.#reading = { startedAt: this.#reading?.startedAt ?? Date.now() });
     const outcome = await this.#load().then((data) => ({ data }), (error) => ({ error }));
     if (reading !== this.#reading) return;
@@ -46,11 +48,16 @@ export class Source {
     this.#onChange(!outcome.error);
   }
 
+  /** Reads again as soon as no reading is under way. Unlike `refresh`, it may be called often. */
+  outdate() {
+    this.#isOutdated = true;
+  }
+
   /** `state` is idle, loading, live or failed, and `text` says what a reader should know about it. */
   get status() {
     if (!this.#load) return { state: "idle", text: "" };
     const isLate = this.#reading && Date.now() - this.#reading.startedAt > LATE_MS;
-    const problem = this.#error?.message ?? (isLate && "The server is not answering.");
+    const problem = this.#error?.message ?? (isLate && "No answer has come.");
     const old = this.data === undefined ? "" : ` The last answer is ${age(Date.now() - this.#loadedAt)} old.`;
     if (problem) return { state: "failed", text: problem + old };
     // A hidden tab reads nothing, so its data may be old when it is shown again.
@@ -60,7 +67,7 @@ export class Source {
 
   #check() {
     if (!this.#load) return;
-    if (!this.#reading && !document.hidden && Date.now() >= this.#dueAt) this.refresh();
+    if (!this.#reading && !document.hidden && (this.#isOutdated || Date.now() >= this.#dueAt)) this.refresh();
     this.#onChange(false);
   }
 }

@@ -21,7 +21,7 @@ export const activityPanel = new Panel("activity", {
 
 function showActivity({ actives, retention, churn, busiest_teams }) {
   showActives(actives);
-  showRetention(retention.slice(-COHORTS));
+  showRetention(retention.filter(({ size }) => size > 0).slice(-COHORTS));
   byId("churn").textContent = churn
     .filter(({ before }) => before > 0)
     .map(({ days, before, lost }) => `${days}-day churn: ${count(lost)} of ${count(before)}.`)
@@ -49,12 +49,14 @@ function showActives(actives) {
 }
 
 function showRetention(cohorts) {
-  const heads = ["Day", "Users", ...cohorts.slice(1).map((_, position) => `+${position + 1}`)];
+  byId("no-cohorts").hidden = cohorts.length > 0;
+  if (cohorts.length === 0) return byId("retention").replaceChildren();
+  const heads = ["Day", "Users", ...cohorts[0].retained.slice(1).map((_, position) => `+${position + 1}`)];
   const rows = cohorts.map(({ day, size, retained }) => {
     const cell = (users) =>
       withShare(element("td", { className: "share", title: count(users) }, Math.round((100 * users) / size)), users / size);
     const line = row(dayName(day), count(size));
-    line.append(...(size ? retained.slice(1).map(cell) : []));
+    line.append(...retained.slice(1).map(cell));
     return line;
   });
   byId("retention").replaceChildren(

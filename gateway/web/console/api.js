@@ -2,6 +2,8 @@
 import { request } from "../common/page.js";
 
 const STORED_KEY = "gateway-api-key";
+/** A browser has six connections to a host. Calls that wait for Redis must leave some for those that ask the node. */
+const MOST_CALLS = 4;
 
 export const storedKey = () => sessionStorage.getItem(STORED_KEY);
 export const storeKey = (key) => sessionStorage.setItem(STORED_KEY, key);
@@ -24,7 +26,21 @@ export async function call(path, { query = {}, body, key = storedKey() } = {}) {
   }
 }
 
-export const callTenant = (tenant, path, options) => call(["tenants", tenant, ...path], options);
+let calls = 0;
+const waiting = [];
+
+/** For every call that needs Redis. */
+export async function callInTurn(path, options) {
+  if (++calls > MOST_CALLS) await new Promise((resolve) => waiting.push(resolve));
+  try {
+    return await call(path, options);
+  } finally {
+    calls--;
+    waiting.shift()?.();
+  }
+}
+
+export const callTenant = (tenant, path, options) => callInTurn(["tenants", tenant, ...path], options);
 
 /** Follows `next` until it has `most` of the items in `field`. The result's `next` tells whether there are more. */
 export async function readPages(tenant, path, field, most, query) {

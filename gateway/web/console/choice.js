@@ -25,6 +25,19 @@ export function chooser(kind, id) {
   return button;
 }
 
+/** A list of choosers is one stop for the Tab key, and the arrow keys move within it. */
+addEventListener("keydown", (event) => {
+  if (!event.target.dataset?.chooses) return;
+  const buttons = [...event.target.closest("ul, tbody").querySelectorAll("[data-chooses]")];
+  // The browser's own Tab then goes on from the list's end.
+  if (event.key === "Tab") return buttons.at(event.shiftKey ? 0 : -1).focus({ preventScroll: true });
+  const at = buttons.indexOf(event.target);
+  const next = { ArrowLeft: at - 1, ArrowUp: at - 1, ArrowRight: at + 1, ArrowDown: at + 1, Home: 0, End: buttons.length - 1 };
+  if (!(event.key in next) || event.altKey || event.metaKey) return;
+  event.preventDefault();
+  buttons[next[event.key]]?.focus();
+});
+
 export function markChosen() {
   const chosen = choice();
   for (const button of document.querySelectorAll("[data-chooses]")) {

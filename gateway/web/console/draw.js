@@ -6,11 +6,22 @@ const moment = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeri
 export const count = new Intl.NumberFormat().format;
 export const rounded = new Intl.NumberFormat(undefined, { maximumFractionDigits: 1, notation: "compact" }).format;
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const size = (bytes) => {
+  const power = Math.min(4, Math.floor(Math.log(bytes || 1) / Math.log(1024)));
+  return `${count(Number((bytes / 1024 ** power).toFixed(1)))} ${["bytes", "KiB", "MiB", "GiB", "TiB"][power]}`;
+};
 export const when = (seconds) => (seconds ? moment.format(seconds * 1000) : "never");
 export const sorted = (ids) => ids.toSorted(new Intl.Collator(undefined, { numeric: true }).compare);
 
 /** Keeps the spaces of an id, which tell it from others. */
 export const id = (text) => element("span", { className: "id" }, text);
+
+/** The gateway's sentences put commands between backticks. Those in an id stay as they are. */
+export function showSentence(node, text) {
+  const parts = text.split(/`((?:gateway )?acl [^`]+)`/);
+  if (node.textContent === parts.join("")) return;
+  node.replaceChildren(...parts.map((part, position) => (position % 2 ? element("code", {}, part) : part)).filter(Boolean));
+}
 
 export function showIds(list, ids, draw = id) {
   showKeyed(list, ids, (text) => element("li", {}, draw(text)));

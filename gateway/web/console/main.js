@@ -43,9 +43,11 @@ function lock(reason = "") {
 
 async function unlock(key) {
   byId("unlock").elements.answer.value = "Checking the key…";
+  const typed = byId("unlock").elements.key.value;
   const check = (keyCheck = call(["node"], { key }));
   const error = await check.then(() => undefined, (failure) => failure);
   if (check !== keyCheck) return;
+  if (error?.status === 401 && byId("unlock").elements.key.value !== typed) return lock();
   if (error) return lock(error.status === 401 ? "That is not this gateway's API key." : `The key was not checked. ${error.message}`);
   storeKey(key);
   byId("unlock").reset();
@@ -68,7 +70,11 @@ byId("details").oninput = () => {
   clearTimeout(searchTimer);
   searchTimer = setTimeout(update, SEARCH_DELAY_MS);
 };
-onSubmit(byId("unlock"), ({ key }) => unlock(key.value.trim()));
+// Not through `onSubmit`, which would drop a key that is given while another is being checked.
+byId("unlock").onsubmit = (event) => {
+  event.preventDefault();
+  unlock(event.target.elements.key.value.trim());
+};
 byId("lock").onclick = () => lock();
 keyEvents.addEventListener("refused", () => lock("The gateway no longer accepts that key."));
 addEventListener("hashchange", () => {

@@ -1,4 +1,4 @@
-// Charts of this node's last minute, from /metrics.
+// Charts of this node's last minute, from /metrics, and whether it reaches Redis.
 import { byId, element, request } from "../common/page.js";
 import { plot, rounded } from "./draw.js";
 import { Panel } from "./panel.js";
@@ -28,6 +28,19 @@ async function readTotals() {
   return (name) => totals.get(name) ?? 0;
 }
 
+const lacksRedis = () => request("GET", "readyz").then(() => false, ({ text = "" }) => text.startsWith("Redis"));
+
+let lastCondition;
+
+/** Some panels are read seldom, so all are read again when the node, its Redis or the count of stale tenants changes. */
+function watch(state, data) {
+  if (state === "loading") return;
+  Panel.cause = state === "live" && data.lacksRedis ? "The node cannot reach Redis." : "";
+  const condition = [state, Panel.cause, data?.shown.at(-1)("stale_tenants")].join();
+  if (lastCondition && condition !== lastCondition) Panel.outdateAll();
+  lastCondition = state === "idle" ? undefined : condition;
+}
+
 /** The readings of the last minute, and one from before it. */
 let readings = [];
 
@@ -38,9 +51,11 @@ export const nodePanel = new Panel("node", {
     const now = await readTotals();
     // After a pause, as in a hidden tab or an outage, the charts start again and do not pass it off as one step.
     const follows = readings.length > 0 && now("seconds") - readings.at(-1)("seconds") < LONGEST_STEP_SECONDS;
-    return (readings = follows ? [...readings.slice(-POINTS), now] : [now]);
+    readings = follows ? [...readings.slice(-POINTS), now] : [now];
+    return { shown: readings, lacksRedis: await lacksRedis() };
   },
-  show(shown) {
+  watch,
+  show({ shown }) {
     const cards = Object.entries(CHARTS).map(([title, measure]) => {
       const values = shown.map((now, step) => {
         const before = shown[step - 1] ?? now;
