@@ -11,6 +11,8 @@ from gateway.protocol.messages import Message
 
 Ref = int | str | None
 GapReason = Literal["expired", "reset", "link"]
+Repeat = Literal["", "replay", "copy"]
+"""Why a socket gets a message that it may also get in the ordinary way."""
 
 
 class Close(IntEnum):
@@ -45,19 +47,20 @@ class _Message(msgspec.Struct, omit_defaults=True, gc=False):
     id: str | None = None
     cursor: str = ""
     position: str = ""
+    repeat: Repeat = ""
     data: msgspec.Raw | None = None
 
 
 _encode = msgspec.json.Encoder().encode
 
 
-def message(content: Message, team: str | None, catching_up: bool = False) -> Payload:
-    """While a socket is `catching_up` on new subscriptions, a frame has a `position` in place of its `cursor`."""
+def message(content: Message, team: str | None, catching_up: bool = False, repeat: Repeat = "") -> Payload:
+    """A `repeat`, or a frame for a socket `catching_up` on subscriptions, has a `position` in place of a `cursor`."""
     sender, cursor, data = content.sender, content.cursor, content.data
     op = "user_message" if sender else "message"
-    if catching_up:
-        return Payload(_encode(_Message(op, sender, team, content.id, "", cursor, data)), "", len(data))
-    return Payload(_encode(_Message(op, sender, team, content.id, cursor, "", data)), cursor, len(data))
+    if catching_up or repeat:
+        return Payload(_encode(_Message(op, sender, team, content.id, "", cursor, repeat, data)), "", len(data))
+    return Payload(_encode(_Message(op, sender, team, content.id, cursor, "", "", data)), cursor, len(data))
 
 
 def welcome(tenant: str, user: str, teams: Iterable[str], cursor: str, **more: object) -> Payload:

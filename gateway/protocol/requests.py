@@ -70,6 +70,11 @@ class Unsubscribe(_Request, tag="unsubscribe"):
     prefixes: list[str] | None = None
 
 
+class Replay(_Request, tag="replay"):
+    team: str | int
+    cursor: object = None
+
+
 class Enter(_Request, tag="enter"):
     team: str | int
     state: msgspec.Raw = msgspec.Raw(b"null")
@@ -89,7 +94,7 @@ class Confirm(_Request, tag="confirm"):
     number: int
 
 
-Request = Auth | Confirm | Send | Typing | Watch | Unwatch | Subscribe | Unsubscribe | Enter | Exit | Ping
+Request = Auth | Confirm | Send | Typing | Watch | Unwatch | Subscribe | Unsubscribe | Replay | Enter | Exit | Ping
 
 _REQUEST: msgspec.json.Decoder[Request] = msgspec.json.Decoder(Request)
 _REFERENCED = msgspec.json.Decoder(_Referenced)

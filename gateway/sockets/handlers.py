@@ -95,6 +95,9 @@ async def perform(services: Services, identity: Identity, session: Session | Non
             await subscriptions.subscribe(hub.pipeline, session, ref, more, since, request.check)
         case requests.Unsubscribe():
             await subscriptions.unsubscribe(hub.pipeline, session, ref, parse_filter(request.teams, request.prefixes))
+        case requests.Replay():
+            since = None if request.cursor is None else str(request.cursor)
+            await subscriptions.replay(hub.pipeline, session, ref, parse_id(request.team, "team"), since)
     return None
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Generator, Sequence, Set
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from gateway.protocol.messages import Message
 from gateway.routing.audiences.roster import Roster
 from gateway.routing.audiences.segments import SegmentCache
@@ -14,6 +16,9 @@ Parts = Sequence[tuple[str | None, Collection[Socket], Collection[Socket]]]
 
 Each part is a team, its sockets, and those of them that it skips. So a cached audience is passed on, and never copied.
 """
+
+Copies = list[tuple[str, set[Socket]]]
+"""Teams of a message, each with the sockets that have replayed it, but get the message under an earlier team."""
 
 _NOBODY = frozenset[Socket]()
 _TARGETS_PER_STEP = 8
@@ -42,12 +47,13 @@ class RecipientRule:
             audience = self.segments.narrow(audience, message.narrowing, team if self.is_live else None)
         return [(team, audience, ())]
 
-    def unite(self, message: Message) -> Generator[None, None, Parts]:
-        """It yields between the steps of a message with many teams."""
+    def unite(self, message: Message, copies: Copies | None = None) -> Generator[None, None, Parts]:
+        """It yields between the steps of a message with many teams, and adds to `copies`."""
         roster = self.roster
         targets: Sequence[str | None] = [*message.teams, None] if message.all or message.users else message.teams
         is_narrowed, has_steps = message.narrowing or message.tab, len(targets) > _TARGETS_PER_STEP
         earlier: list[Set[Socket]] = [roster.sockets_of(message.exclude)] if message.exclude else []
+        excluded = earlier[0] if earlier else _NOBODY
         merged: set[Socket] | None = None
         parts: list[tuple[str | None, Set[Socket], Set[Socket]]] = []
         for team in targets:
@@ -59,6 +65,8 @@ class RecipientRule:
                 for others in earlier:
                     skipped = skipped | (sockets & others) if skipped else sockets & others
                 parts.append((team, sockets, skipped))
+                if copies is not None and team and (replayers := (roster.replayed.keys() & skipped) - excluded):
+                    copies.append((team, {socket for socket in replayers if team in roster.replayed[socket]}))
                 if merged is not None:
                     merged.update(sockets)
                 elif len(earlier) < _MOST_COMPARED:
@@ -70,6 +78,11 @@ class RecipientRule:
         if has_steps:  # sockets may have closed between the steps
             return [(team, roster.sockets & (sockets - skipped), ()) for team, sockets, skipped in parts]
         return parts
+
+    def through(self, message: Message, team: str) -> Generator[None, None, set[Socket]]:
+        """Who would get the message if that team were its only target."""
+        parts = yield from self.unite(replace(message, teams=[team], users=(), all=False))
+        return {socket for _, sockets, skipped in parts for socket in sockets if socket not in skipped}
 
     def _users_of(self, message: Message) -> Set[Socket]:
         roster = self.roster

@@ -14,6 +14,8 @@ class Roster:
         self.by_index: dict[int, tuple[Socket, ...]] = {}
         self.userless: set[Socket] = set()
         """These hear their teams and nothing else, and no delta concerns them."""
+        self.replayed: dict[Socket, set[str]] = {}
+        """The teams that each socket has named in a `replay`. It gets all their messages under their own name."""
 
     def add(self, listener: Listener) -> None:
         self.listeners[socket := listener.socket] = listener
@@ -25,6 +27,7 @@ class Roster:
 
     def remove(self, socket: Socket) -> Listener:
         listener = self.listeners.pop(socket)
+        self.replayed.pop(socket, None)
         if listener.index is None:
             self.userless.remove(socket)
         elif tabs := tuple(tab for tab in self.by_index[listener.index] if tab is not socket):
@@ -32,6 +35,12 @@ class Roster:
         else:
             del self.by_user[socket.identity.user], self.by_index[listener.index]
         return listener
+
+    def add_replayed(self, listener: Listener, team: str) -> None:
+        teams = self.replayed.setdefault(listener.socket, set())
+        teams.add(team)
+        if len(teams) > 2 * len(listener.teams):  # so that a socket which moves from team to team does not grow
+            teams.intersection_update(listener.teams)
 
     def at(self, indexes: Iterable[int]) -> list[Listener]:
         return [*map(self.listeners.__getitem__, self.sockets_at(indexes))]

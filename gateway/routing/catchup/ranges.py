@@ -1,11 +1,10 @@
 """Which messages of the log each socket is owed: those that it could read then, and can read now. No I/O."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from operator import itemgetter
-
-from msgspec.structs import replace
 
 from gateway.protocol import frames
 from gateway.protocol.cursors import Cursor
@@ -30,13 +29,15 @@ class ReplayRange:
     teams: Collection[str]
     """Those that it heard at `end`."""
     answer: Payload | None
-    """Set if it is catching up on new subscriptions only: the `ok` that follows."""
+    """Set if it is catching up on some teams only: the `ok` that follows."""
     history: AccessHistory = field(default_factory=AccessHistory)
     finished: asyncio.Event | None = None
     unchecked: Collection[str] = ()
     """Teams of its subscription that it heard already, in which no message of the range has been found so far."""
     behind: Collection[str] = ()
     """Those in which one has. Their messages are not sent: a gap names the teams."""
+    incomplete: Payload | None = None
+    """Set if it is a `replay` of one team: the answer that is given if a message of that team cannot be sent."""
 
     @property
     def is_settled(self) -> bool:
@@ -90,6 +91,9 @@ def route_page(
     payloads: dict[Socket, list[Payload]],
 ) -> Iterator[None]:
     """Adds to each socket's `payloads`, with each team's audience as it was at each message. `first` is a seq."""
+    if replaying := [owed for owed in served if owed.incomplete]:
+        yield from _replay_page(roster, segments, replaying, first, messages, payloads)
+        served = [owed for owed in served if not owed.incomplete]
     if checking := [owed for owed in served if owed.unchecked]:
         yield from _check_page(roster, segments, checking, first, messages)
     past = _PastAudiences(messages)
@@ -117,6 +121,35 @@ def route_page(
         yield
 
 
+def _replay_page(
+    roster: Roster,
+    segments: SegmentCache,
+    replaying: list[ReplayRange],
+    first: int,
+    messages: list[Message],
+    payloads: dict[Socket, list[Payload]],
+) -> Iterator[None]:
+    """Gives each socket all the messages of its one team, and notes if it could not read the team at one of them."""
+    past = _PastAudiences(messages)
+    yield from past.fill((owed, owed.teams) for owed in replaying)
+    rule = RecipientRule(past.by_team.__getitem__, roster, segments, is_live=False)
+    by_team: defaultdict[str, dict[Socket, ReplayRange]] = defaultdict(dict)
+    for owed in replaying:
+        [team] = owed.teams
+        by_team[team][owed.listener.socket] = owed
+    for place, message in enumerate(messages, first):
+        yield from past.move_to(place)
+        for team in filter(by_team.__contains__, message.teams):
+            asking = by_team[team].keys() & past.in_range
+            for socket in asking if message.unreadable else asking - past.by_team[team]:
+                by_team[team][socket].answer = by_team[team][socket].incomplete
+            if not message.unreadable and (sockets := asking & (yield from rule.through(message, team))):
+                payload = frames.message(message, team, repeat="replay")
+                for socket in sockets:
+                    payloads[socket].append(payload)
+        yield
+
+
 def _check_page(
     roster: Roster, segments: SegmentCache, checking: list[ReplayRange], first: int, messages: list[Message]
 ) -> Iterator[None]:
@@ -129,9 +162,8 @@ def _check_page(
         yield from past.move_to(place)
         for team in filter(past.by_team.__getitem__, message.teams):
             # Each team is asked alone, since the rule names only the first through which a socket gets a message.
-            for _, recipients, skipped in (yield from rule.unite(replace(message, teams=[team], users=(), all=False))):
-                for socket in past.in_range.intersection(recipients).difference(skipped):
-                    found[socket].add(team)
+            for socket in past.in_range & (yield from rule.through(message, team)):
+                found[socket].add(team)
             yield
     for owed in checking:
         if teams := found[owed.listener.socket]:

@@ -66,6 +66,7 @@ class Replay:
         teams: Collection[str],
         answer: Payload | None = None,
         checked: Collection[str] = (),
+        incomplete: Payload | None = None,
     ) -> None:
         """Call it at the place in the order from which the socket gets these teams' live messages."""
         if presented == current and answer is None:
@@ -73,8 +74,8 @@ class Replay:
         start, head, socket = Cursor.parse(presented), Cursor.parse(current), listener.socket
         assert head
         owed = self.ranges[socket] = ReplayRange(listener, start or head, head, frozen(teams), answer)
-        if answer:
-            owed.unchecked = checked
+        owed.unchecked, owed.incomplete = checked, incomplete
+        if answer and not incomplete:
             listener.hear_since(owed.start.seq, owed.teams)
         socket.hold()
         # A stale tenant's team messages would be withheld, and the cursor would pass them.
@@ -196,9 +197,12 @@ class Replay:
         return self.ranges.get(owed.listener.socket) is owed
 
     def _give_up(self, owed: ReplayRange, reason: frames.GapReason) -> None:
+        if owed.incomplete:
+            owed.answer = owed.incomplete
+            return self._finish(owed, [])
         owed.listener.hear_since(owed.end.seq, owed.teams if owed.answer else None)
         teams = {*owed.teams, *owed.unchecked, *owed.behind}
-        self._finish(owed, [team_gap(reason, teams) if owed.answer else gap(reason, owed.end)])
+        return self._finish(owed, [team_gap(reason, teams) if owed.answer else gap(reason, owed.end)])
 
     def _finish(self, owed: ReplayRange, last_payloads: list[Payload]) -> None:
         socket = owed.listener.socket

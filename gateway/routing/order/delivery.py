@@ -1,6 +1,6 @@
 """Queuing each message of a batch for its recipients, and applying each event at its place among them."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Protocol
 
 import msgspec
@@ -11,7 +11,7 @@ from gateway.protocol.frames import Close, Payload
 from gateway.protocol.messages import Message
 from gateway.routing import metrics
 from gateway.routing.audiences.cache import Audiences
-from gateway.routing.audiences.recipients import Parts, RecipientRule
+from gateway.routing.audiences.recipients import Copies, Parts, RecipientRule
 from gateway.routing.catchup.gaps import gap
 from gateway.routing.order.access import AccessUpdates
 from gateway.routing.order.batch import Batch, Checkpoint
@@ -53,15 +53,15 @@ class Delivery:
 
     def route(self, batch: Batch) -> Iterator[None]:
         """Yields between short steps. All of a message's recipients get it in one step."""
-        rule, broadcast = self._rule, self._fanout.broadcast
-        of_one_target, frame = rule.of_one_target, frames.message
+        broadcast, of_one_target, frame = self._fanout.broadcast, self._rule.of_one_target, frames.message
+        unite = self._unite_with_copies if self._rule.roster.replayed else self._rule.unite
         routed = delivered = 0
         step_ends = _DELIVERIES_PER_STEP
         for item in batch.items:
             if type(item) is not Message:
                 yield from self._apply(item)
                 continue
-            parts = of_one_target(item) or (yield from rule.unite(item))
+            parts = of_one_target(item) or (yield from unite(item))
             for team, sockets, skipped in parts:
                 if count := len(sockets) - len(skipped) if skipped else len(sockets):
                     broadcast(sockets, self._gap_for(item) if item.unreadable else frame(item, team), skipped)
@@ -77,6 +77,15 @@ class Delivery:
         if routed:
             metrics.MESSAGES.inc(routed)
             metrics.DELIVERIES.inc(delivered)
+
+    def _unite_with_copies(self, message: Message) -> Generator[None, None, Parts]:
+        """The copies go first, so a client that has the message's cursor has them too."""
+        copies: Copies = []
+        parts = yield from self._rule.unite(message, copies)
+        for team, sockets in copies:
+            if not message.unreadable and (open_sockets := self._rule.roster.sockets & sockets):
+                self._fanout.broadcast(open_sockets, frames.message(message, team, repeat="copy"))
+        return parts
 
     def _gap_for(self, message: Message) -> Payload:
         return gap("expired", message.cursor) if message.cursor else gap("link", self.cursor)

@@ -1,7 +1,7 @@
-"""Changing which teams a socket listens to, at a place in the tenant's order."""
+"""Changing which teams a socket listens to, and replaying one of them, at a place in the tenant's order."""
 
 from gateway.protocol import frames
-from gateway.protocol.errors import BadRequest
+from gateway.protocol.errors import BadRequest, Forbidden
 from gateway.protocol.subscriptions import UNFILTERED, Filter
 from gateway.routing.audiences.listener import Listener
 from gateway.routing.order.lookups import Lookup
@@ -40,10 +40,30 @@ async def unsubscribe(pipeline: Pipeline | None, socket: Socket, ref: frames.Ref
     await pipeline.look_up(socket, Filter(), apply)
 
 
-async def _find_listener(pipeline: Pipeline | None, socket: Socket) -> tuple[Pipeline, Listener]:
+async def replay(pipeline: Pipeline | None, socket: Socket, ref: frames.Ref, team: str, cursor: str | None) -> None:
+    """Answers the socket itself, after all that a team which it hears has had since `cursor`."""
+    pipeline = await _when_caught_up(pipeline, socket)
+
+    def apply(_: Lookup) -> None:
+        listener, head = pipeline.roster.listeners[socket], pipeline.cursor
+        if team not in listener.teams:
+            raise Forbidden("This socket does not hear that team.")
+        pipeline.roster.add_replayed(listener, team)
+        complete, incomplete = (frames.ok(ref, complete=outcome, cursor=head) for outcome in (True, False))
+        pipeline.replay.begin(listener, head if cursor is None else cursor, head, [team], complete, (), incomplete)
+
+    await pipeline.look_up(socket, Filter(), apply)
+    await pipeline.replay.wait_for(socket)
+
+
+async def _when_caught_up(pipeline: Pipeline | None, socket: Socket) -> Pipeline:
     if pipeline:
         await pipeline.replay.wait_for(socket)
-    pipeline = require_live(pipeline, socket)
+    return require_live(pipeline, socket)
+
+
+async def _find_listener(pipeline: Pipeline | None, socket: Socket) -> tuple[Pipeline, Listener]:
+    pipeline = await _when_caught_up(pipeline, socket)
     if (listener := pipeline.roster.listeners[socket]).filter is UNFILTERED:
         raise BadRequest('This socket hears all its teams. To choose among them, give "subscribe" in its auth frame.')
     return pipeline, listener
