@@ -72,7 +72,9 @@ class Client:
     async def _visit(self, visit: Visit) -> None:
         leaves_at = monotonic() + self._random.random() * self._random.choice(STAYS)
         async with self._open(visit) as connection:
-            self._note(visit, await connection.receive())
+            if (first := await connection.receive()).get("reason") == "revoked":
+                return  # the token is refused, and the socket about to be closed
+            self._note(visit, first)
             self.transcript.visits.append(visit)
             self._connection = connection
             asking = asyncio.create_task(self._keep_asking(visit))
