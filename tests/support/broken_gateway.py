@@ -105,12 +105,12 @@ def break_routing(defect_of):
             CACHES[session.encode] = EncodingCache(session.encode)
         original(session, identity, login)
 
-    def begin(original, self, listener, cursor, head, teams, answer=None):
+    def begin(original, self, listener, cursor, head, teams, answer=None, checked=()):
         defect = None if answer else defect_of.get(listener.socket.identity.user)
         if defect == "expires_every_cursor":
             listener.socket.send(frames.gap("expired", str(head)))
         elif defect != "never_replays":
-            original(self, listener, cursor, head, teams, answer)
+            original(self, listener, cursor, head, teams, answer, checked)
 
     def finish(original, self, owed, payloads):
         is_backwards = defect_of.get(owed.listener.socket.identity.user) == "replays_backwards"
@@ -137,8 +137,8 @@ def replays_by_todays_access():
 
 
 def never_catches_up():
-    def begin(original, self, listener, cursor, head, teams, answer=None):
-        original(self, listener, str(head) if answer else cursor, head, teams, answer)
+    def begin(original, self, listener, cursor, head, teams, answer=None, checked=()):
+        original(self, listener, str(head) if answer else cursor, head, teams, answer, checked)
 
     wrap(Replay, "begin", begin)
 
