@@ -60,7 +60,9 @@ def _growth(stage: Stage, share: float, fill: Callable[[], object]) -> Finding:
     for _ in range(2):
         fill()
         sleep(6 * share)  # for what a process writes only every few seconds
-        sizes.append(sum(redis.memory_usage(key, 0) or 0 for key in redis.scan_iter(f"*{{{NOISY}}}*")) / 1024)
+        # The rate limit's own list is as long as the limit, which this run has lifted.
+        keys = (key for key in redis.scan_iter(f"*{{{NOISY}}}*") if not key.startswith(b"rate:"))
+        sizes.append(sum(redis.memory_usage(key, 0) or 0 for key in keys) / 1024)
     return Finding(f"KiB that the same again adds to {sizes[0]:,.0f}", sizes[1] - sizes[0], GROWTH_KIB)
 
 
