@@ -8,7 +8,6 @@ from collections import Counter
 from contextlib import AsyncExitStack, suppress
 from unittest.mock import AsyncMock, patch
 
-import msgspec
 import orjson
 import pytest
 
@@ -194,19 +193,6 @@ async def test_more_targets_than_one_step_can_copy_are_all_counted(consume, acme
     await acme.publish(1, **targets, notify_offline=True)
     listed = [int(user) for page in await drain(await consume(), acme) for user in page.users]
     assert sorted(listed) == [*range(100), *range(10_100, 15_000)]
-
-
-async def test_a_job_stored_by_the_first_version_is_finished(own_redis, own_backend):
-    acme, client = own_backend.tenant("acme"), own_redis.client
-    await acme.join("g", ["ada", "bob"])
-    bodies = [[json.dumps({"users": ["ada", "bob"], "notify_offline": True, "data": n}), ""] for n in range(2)]
-    client.hset("missed-jobs:{acme}:1-1", mapping={"messages": msgspec.msgpack.encode(bodies), "progress": "1\n"})
-    client.setbit("missed-jobs:{acme}:1-1:online", 0, 1)
-    client.zadd("missed-jobs:{acme}", {"1-1": 1})
-    async with own_backend.events("workers") as consumer:
-        assert [(page.users, page.data) for page in await receive(consumer)] == [(["bob"], 1)]
-        assert await drain(consumer, acme) == []
-    assert not client.exists("missed-jobs:{acme}", "missed-jobs:{acme}:due")
 
 
 async def test_each_group_gets_everything_and_its_consumers_share(consume, acme):

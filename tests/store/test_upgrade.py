@@ -1,6 +1,7 @@
-"""Upgrading from the last version with stored format 1, whose code comes out of the repository's history."""
+"""Upgrading from the releases with stored formats 1 and 2, whose code comes out of the repository's history."""
 
 import io
+import json
 import os
 import signal
 import subprocess
@@ -8,16 +9,20 @@ import sys
 import tarfile
 import time
 
+import msgspec
 import pytest
 
 from gateway import Backend
+from gateway.protocol.stats import TeamFigures
 from loadtest.harness.gateway_process import ROOT
 from tests.loadtest.commands import linux_only, measure
+from tests.support.events import drain, receive, summary
 from tests.support.peer import make_token
 from tests.support.rig import messages, story
 from tests.support.waiting import eventually, require_program, settles_on
 
-FORMAT_1_COMMIT = "7d1efc7"
+COMMITS = {1: "7d1efc7", 2: "192d090"}
+only_format_1 = pytest.mark.parametrize("old", [1], indirect=True)
 FILL = """
 acme.join("developers", ["ada", "bob", "eve"])
 acme.grant("developers", ["eng"], write=True)
@@ -39,6 +44,7 @@ quiet.grant("staff", ["eng"])
 print(quiet.cursor())
 time.sleep(0.002)  # so that the log is plainly newer than the change
 quiet.publish("logged", teams=["eng"], id="first")
+quiet.publish("live", all=True, id="second", durable=False)
 
 backend.tenant("gone").join("staff", ["ada"])
 backend.tenant("gone").erase()
@@ -46,8 +52,8 @@ backend.tenant("gone").erase()
 
 
 class OldVersion:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, format, folder):
+        self.format, self.folder = format, folder
         self._path = f"import sys, time; sys.path.insert(0, {str(folder)!r})\n"
         self.command = [sys.executable, "-c", self._path + "from gateway.cli import main; main()"]
 
@@ -59,23 +65,25 @@ class OldVersion:
         return subprocess.run([sys.executable, "-c", self._path + start + code], capture_output=True, text=True)
 
 
-@pytest.fixture(scope="module")
-def old(tmp_path_factory):
-    command = [require_program("git"), "archive", FORMAT_1_COMMIT, "gateway"]
+@pytest.fixture(scope="module", params=COMMITS)
+def old(request, tmp_path_factory):
+    commit = COMMITS[request.param]
+    command = [require_program("git"), "archive", commit, "gateway"]
     if (archive := subprocess.run(command, cwd=ROOT, capture_output=True)).returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this clone lacks the commit {FORMAT_1_COMMIT}")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this clone lacks the commit {commit}")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder := tmp_path_factory.mktemp("old"), filter="data")
-    return OldVersion(folder)
+    return OldVersion(request.param, folder)
 
 
-async def test_a_dump_of_format_1_opens_whole(old, own_redis, start_node, connect, dial):
+async def test_an_old_dump_opens_whole(old, own_redis, start_node, connect, dial):
     issued, filled = int(time.time()), old.run(own_redis, FILL)
     assert filled.returncode == 0, filled.stderr
     too_early, caught_up, quiet_start = filled.stdout.split()
-    assert own_redis.client.hget("tenant:{acme}", "format") == b"1"
-    own_redis.shut_down()
-    own_redis.start()
+    assert own_redis.client.hget("tenant:{acme}", "format") == b"%d" % old.format
+    if old.format == 1:  # since format 2, a snapshot that no node vouches for makes its tenants stale
+        own_redis.shut_down()
+        own_redis.start()
 
     node = start_node(own_redis.url)
     async with Backend(own_redis.url) as backend:
@@ -90,7 +98,12 @@ async def test_a_dump_of_format_1_opens_whole(old, own_redis, start_node, connec
 
         await acme.publish("after", teams=["eng"])
         assert await story(await connect(node, acme, "ada", caught_up), acme) == [0, 1, 2, "after"]
-        assert await story(await connect(node, acme, "ada", too_early), acme) == ["gap expired"]
+        replayed = ["gap expired"] if old.format == 1 else ["before the last change", 0, 1, 2, "after"]
+        assert await story(await connect(node, acme, "ada", too_early), acme) == replayed
+        assert (await quiet.publish("live", all=True, id="second", durable=False)).duplicate
+        assert (await acme.stats()).busiest_teams == [TeamFigures("eng", 5, 0)]
+        await acme.set_retention(messages=2)
+        assert own_redis.client.xlen("log:{acme}") == 2
         assert await story(await connect(node, quiet, "ada", quiet_start), quiet) == ["logged"]
 
     await eventually(lambda: not own_redis.client.keys("revoked:*:*"))
@@ -101,7 +114,7 @@ async def test_a_dump_of_format_1_opens_whole(old, own_redis, start_node, connec
         assert await peer.close_code() == code
 
 
-async def test_an_export_can_be_the_first_use_of_format_1(old, own_redis):
+async def test_an_export_can_be_the_first_use_of_an_old_format(old, own_redis):
     assert old.run(own_redis, FILL).returncode == 0
     async with Backend(own_redis.url) as backend:
         assert (await backend.tenant("quiet").export()).members == {"staff": {"ada"}}
@@ -114,12 +127,12 @@ async def test_old_programs_stop_once_a_new_node_has_started(old, own_redis, sta
     async with Backend(own_redis.url) as backend:
         acme = backend.tenant("acme")
         ada = await connect(old_node, acme, "ada")
-        assert own_redis.client.hget("tenant:{acme}", "format") == b"1"
+        assert own_redis.client.hget("tenant:{acme}", "format") == b"%d" % old.format
 
         new_node = start_node(own_redis.url)
         await eventually(lambda: "stored in format 3" in old_node.log)
         refused = old.run(own_redis, 'acme.join("developers", ["bob"])')
-        assert "knows only format 1. Upgrade bitmap-gateway." in refused.stderr
+        assert f"knows only format {old.format}. Upgrade bitmap-gateway." in refused.stderr
 
         await acme.publish("meanwhile", teams=["eng"])
         old_node.process.send_signal(signal.SIGINT)
@@ -129,7 +142,47 @@ async def test_old_programs_stop_once_a_new_node_has_started(old, own_redis, sta
         assert await acme.verify() == []
 
 
+async def test_old_events_are_read_whole_and_get_the_new_bounds(old, own_redis, start_node, connect):
+    assert old.run(own_redis, FILL + "acme.set_event_retention(count=20)").returncode == 0
+    old_node = start_node(own_redis.url, command=old.command)
+    async with Backend(own_redis.url) as backend:
+        ada = await connect(old_node, acme := backend.tenant("acme"), "ada")
+
+        async def send(data, durable):
+            await ada.send(op="send", teams=["eng"], data=data, durable=durable)
+            await ada.until("ok")
+
+        await send("line", True)
+        await send("live", False)
+        # Format 2 drops these from among the sends, which is no loss to a consumer of sends.
+        flood = f"for n in range({10 if old.format == 1 else 30}): acme.publish(n, users=['x'], notify_offline=True)"
+        assert old.run(own_redis, flood).returncode == 0
+        ada = await connect(start_node(own_redis.url), acme, "ada")
+        await send("new", True)
+        async with backend.events("archive", kinds=["send"], tenants=["acme"]) as consumer:
+            assert summary(await receive(consumer, 3)) == ["line", "live", "new"]
+        for number in range(20):
+            await send(number, False)
+        async with backend.events("late", kinds=["send"], tenants=["acme"]) as consumer:
+            assert summary(await receive(consumer, 23))[1:] == ["line", "new", *range(20)]
+
+
+@only_format_1
+async def test_a_job_of_format_1_is_finished(old, own_redis):
+    assert old.run(own_redis, FILL).returncode == 0
+    client = own_redis.client
+    bodies = [[json.dumps({"users": ["ada", "bob"], "notify_offline": True, "data": n}), ""] for n in range(2)]
+    client.hset("missed-jobs:{acme}:1-1", mapping={"messages": msgspec.msgpack.encode(bodies), "progress": "1\n"})
+    client.setbit("missed-jobs:{acme}:1-1:online", int(client.hget("users:{acme}", "ada").split()[0]), 1)
+    client.zadd("missed-jobs:{acme}", {"1-1": 1})
+    async with Backend(own_redis.url) as backend, backend.events("workers", tenants=["acme"]) as consumer:
+        assert [(page.users, page.data) for page in await receive(consumer)] == [(["bob"], 1)]
+        assert await drain(consumer, backend.tenant("acme")) == []
+    assert client.keys("missed-jobs:*") == []
+
+
 @linux_only
+@only_format_1
 def test_the_load_test_still_measures_it(old, tmp_path):
     (old.folder / ".venv").symlink_to(sys.prefix)
     options = ["tiny", "--rounds", 1, "--seconds", 0.1]

@@ -7,6 +7,7 @@
 --   epoch     the tenant's, since in another the indexes mean other users
 --   deadline  until when confirmations are awaited
 --   next      the index from which recipients still have to be checked for a socket
+--   id_digest if the message has an id, its name in messages/ids.lua
 --   unknown   recipients who have no index, by name
 --   online    only in a job converted from version 0.1: the key of a bitmap of who was online
 local Budget = include('budget')
@@ -113,6 +114,7 @@ local function report_page(job, pages)
     table.sort(ids)
     local cursor = cjson.encode(job.cursor or cjson.null)
     pages[#pages + 1] = '{"users":' .. cjson.encode(ids) .. ',"cursor":' .. cursor .. ',' .. job.fields .. '}'
+    if job.id_digest then pages.jobs[#pages] = job end
     Budget.spend(50 + 4 * #ids + #job.fields / 100)
   end
   local is_last = #listed < USERS_PER_PAGE and #job.unknown == 0
@@ -126,6 +128,18 @@ function Missed.report(job, pages)
   -- Where the job has its own record of who was online, no confirmations are awaited.
   if job.online and not job.next then call('UNLINK', Missed.recipients_key(job.name)) end
   return not job.next
+end
+
+-- Writes the events that `report` has added to `pages`, which began as {jobs = {}}.
+function Missed.record(pages)
+  if #pages == 0 then return end
+  Events.record_all('missed', pages)
+  local stream = Events.stream()
+  for i = 1, #pages do
+    local job, id = pages.jobs[i], string.format('%d-%d', stream.at, stream.seq - #pages + i)
+    if job then include('messages/ids').add_missed_event(job.id_digest, job.name, id) end
+  end
+  if next(pages.jobs) then include('messages/id_sweep').set_expiry() end
 end
 
 return Missed

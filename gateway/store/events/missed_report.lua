@@ -4,7 +4,7 @@ local Budget = include('budget')
 local Events = include('events/events')
 local Missed = include('events/missed')
 
-local progress, is_stopped, pages = {done = 0}, false, {}
+local progress, is_stopped, pages = {done = 0}, false, {jobs = {}}
 
 local function work_on(job)
   local is_copied = Missed.copy_recipients(job)
@@ -33,7 +33,7 @@ while not is_stopped and not Budget.is_spent() do
     call('ZADD', Missed.DUE, now, name) -- it has no worker of its own, so anyone goes on with it, after the other jobs
   end
 end
-if #pages > 0 then Events.record_all('missed', pages) end
+Missed.record(pages)
 
 local due = call('ZRANGE', Missed.DUE, 0, 0, 'WITHSCORES')[2]
 progress.wait_ms = due and math.max(0, due - now)

@@ -28,6 +28,14 @@ function Ids.remember(digest, place)
   record.ids_credit = record.ids_credit - 1
 end
 
+function Ids.add_missed_event(digest, job_name, event_id)
+  local places = {cmsgpack.unpack(call('HGET', Ids.KEY, digest) or '')}
+  for _, place in ipairs(places) do
+    if place[5] == job_name then place[#place + 1] = event_id end
+  end
+  if #places > 0 then call('HSET', Ids.KEY, digest, cmsgpack.pack(unpack(places))) end
+end
+
 function Ids.sweep_if_due()
   if Tenant.record.ids_credit < 0 or now >= Tenant.record.ids_due then include('messages/id_sweep').sweep() end
 end
