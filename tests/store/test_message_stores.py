@@ -57,14 +57,12 @@ async def test_live_only_sends_drop_no_durable_one(firm, stored, backend):
 
 
 @pytest.mark.parametrize("durable", [True, False])
-@pytest.mark.parametrize(
-    ("bound", "data"), [({"count": 50}, 1), ({"max_bytes": 100_000}, "x" * 5000)], ids=["n", "bytes"]
-)
-async def test_a_user_who_floods_loses_only_their_own_events(firm, stored, durable, bound, data):
+@pytest.mark.parametrize(("bound", "size"), [({"count": 50}, 1), ({"max_bytes": 100_000}, 5000)])
+async def test_a_user_who_floods_loses_only_their_own_events(firm, stored, durable, bound, size):
     await firm.set_event_retention(**bound)
     for user in map(str, range(20)):
         await send(firm, user, "kept", durable=durable)
-        await asyncio.gather(*(send(firm, "ada", data, durable=durable) for _ in range(10)))
+        await asyncio.gather(*(send(firm, "ada", "x" * size, durable=durable) for _ in range(10)))
     await send(firm, "ada", "newest", durable=durable)
     kept = sends_kept(stored)
     assert [event for event in kept if event[0] != "ada"] == [(str(user), "kept") for user in range(20)]
