@@ -6,6 +6,9 @@
 --   log_credit, log_due     how much may be written, and until when, before the log is next trimmed
 --   ids_credit, ids_due     the same for the sweep of message ids
 --   ids_spilled             until when an id may be remembered outside their hash
+-- `save_head` also saves the field `events`, which events/events.lua packs. Two fields spare a send its look-ups:
+--   revoked                 no token with a later `iat` is revoked
+--   unfinished              is set if a change of access may be unfinished
 local Tenant = {
   FORMAT = '3', KEY = key('tenant'), USERS = key('users'), GROUPS = key('groups'), GRANTS = key('grants'),
 }
@@ -19,14 +22,14 @@ local function read_rest(record, field)
 end
 
 do
-  local format, server, epoch, stale, revoked, head =
-    unpack(call('HMGET', Tenant.KEY, 'format', 'server', 'epoch', 'stale', 'revoked', 'head'))
+  local format, server, epoch, stale, revoked, unfinished, head, events =
+    unpack(call('HMGET', Tenant.KEY, 'format', 'server', 'epoch', 'stale', 'revoked', 'unfinished', 'head', 'events'))
   if format and format ~= Tenant.FORMAT and format ~= '1' and format ~= '2' then
     refuse('FORMAT', 'The tenant is stored in format ' .. format .. ', and this version knows only format '
       .. Tenant.FORMAT .. '. Upgrade bitmap-gateway.')
   end
-  -- These four only make sense together. If Redis has evicted one, the tenant counts as flushed.
-  if call('EXISTS', Tenant.KEY, Tenant.USERS, Tenant.GROUPS, Tenant.GRANTS) == 4 then
+  -- These four keys only make sense together. If Redis has evicted one, the tenant counts as flushed.
+  if format and call('EXISTS', Tenant.USERS, Tenant.GROUPS, Tenant.GRANTS) == 3 then
     -- args.server names the process that runs this script. See recovery/review.py.
     if (server ~= args.server or format ~= Tenant.FORMAT) and not args.reviewing then
       refuse('REVIEW', 'The tenant has not been reviewed since Redis restarted or failed over.')
@@ -35,6 +38,7 @@ do
       cmsgpack.unpack(head or '')
     Tenant.record = setmetatable({
       format = format, server = server, epoch = epoch, stale = stale or 0, revoked = revoked or 0,
+      unfinished = unfinished, events = events or '',
       seq = seq, tag = tag, written = written, log_bytes = log_bytes, log_credit = log_credit, log_due = log_due,
       ids_credit = ids_credit, ids_due = ids_due, ids_spilled = ids_spilled,
     }, {__index = read_rest})
@@ -57,7 +61,7 @@ end
 
 function Tenant.save_head()
   local r = Tenant.record
-  call('HSET', Tenant.KEY, 'head', cmsgpack.pack(
+  call('HSET', Tenant.KEY, 'events', r.events, 'head', cmsgpack.pack(
     r.seq, r.tag, r.written, r.log_bytes, r.log_credit, r.log_due, r.ids_credit, r.ids_due, r.ids_spilled))
 end
 
@@ -81,7 +85,7 @@ function Tenant.create()
   local epoch = string.sub(redis.sha1hex(clock[1] .. '.' .. clock[2] .. hash_tag), 1, 8)
   Tenant.record = {
     seq = 0, tag = epoch, written = 0, log_bytes = 0, log_credit = 0, log_due = 0,
-    ids_credit = 0, ids_due = 0, ids_spilled = 0,
+    ids_credit = 0, ids_due = 0, ids_spilled = 0, events = '',
   }
   Tenant.save({format = Tenant.FORMAT, server = args.server, epoch = epoch, born = now, change = '', removal = ''})
   Tenant.save_head()

@@ -309,33 +309,35 @@ async def test_a_flood_of_one_kind_drops_no_other(consume, acme, node, connect, 
     assert summary(await receive(await consume("push", kinds=["missed"]), 51)) == ["340 trimmed", *range(50, 100)]
 
 
-async def test_a_stream_stored_by_the_first_version_is_read_whole_and_then_trimmed_by_kind(own_redis, own_backend):
+async def test_a_stream_that_outlives_its_tenants_record_is_read_whole_and_goes_on(own_redis, own_backend):
     acme, client = own_backend.tenant("acme"), own_redis.client
-    await acme.join("g", ["ada"])
     at = client.time()[0] * 1000
     with client.pipeline() as pipeline:
         for seq in range(11, 4001):
             kind = "online" if seq > 20 else "missed"
             pipeline.xadd("events:{acme}", {"kind": kind, "data": f'{{"users":["{seq}"]}}'}, f"{at}-{seq}")
-        state = {"seq": 4000, "at": at, "written": 1, "bytes": 1, "oldest_at": at, "group\nold": f"{at}-15"}
-        pipeline.hset("event-state:{acme}", mapping=state).execute()
+        pipeline.hset("event-state:{acme}", "group\nold", f"{at}-15").execute()
+    await acme.join("g", ["ada"])
     async with own_backend.events("old") as consumer:
         assert [int(event.users[0]) for event in await receive(consumer, 3985)] == [*range(16, 4001)]
     await acme.set_event_retention(count=10)
     async with own_backend.events("new") as consumer:
         notice, *events = await receive(consumer, 21)
-    assert (notice.count, [int(event.users[0]) for event in events]) == (3980, [*range(11, 21), *range(3991, 4001)])
+        assert (notice.count, [int(each.users[0]) for each in events]) == (3980, [*range(11, 21), *range(3991, 4001)])
+        await notify(acme, "next")
+        assert (await receive(consumer))[0].id.endswith("-4001")
 
 
 async def test_entries_that_cannot_be_read_stop_no_consumer(own_redis, own_backend):
     acme, client = own_backend.tenant("acme"), own_redis.client
-    await notify(acme, "first")
     newer = '{"user":"ada","extra":1,"message":{"teams":[7],"data":"newer","priority":2}}'
-    for kind, data in [("send", newer), ("typed", "{}"), ("send", "{}"), ("online", "["), ("online", '{"users":1}')]:
-        id = f"{int(client.hget('event-state:{acme}', 'at'))}-{client.hincrby('event-state:{acme}', 'seq')}"
-        client.xadd("events:{acme}", {"kind": kind, "data": data, "later": "field"}, id)
+    entries = [("send", newer), ("typed", "{}"), ("send", "{}"), ("online", "["), ("online", '{"users":1}')]
+    at = client.time()[0] * 1000
+    for seq, (kind, data) in enumerate(entries, 1):
+        client.xadd("events:{acme}", {"kind": kind, "data": data, "later": "field"}, f"{at}-{seq}")
+    await notify(acme, "last")
     async with own_backend.events("workers") as consumer:
-        assert summary(await drain(consumer, acme)) == ["first", "newer", *["1 trimmed"] * 3]
+        assert summary(await drain(consumer, acme)) == ["newer", *["1 trimmed"] * 3, "last"]
 
 
 async def test_a_deleted_group_leaves_nothing_and_starts_anew(own_redis, own_backend):

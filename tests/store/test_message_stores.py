@@ -92,7 +92,7 @@ async def test_an_id_is_a_duplicate_after_the_log_and_the_events_have_dropped_it
     await firm.set_retention(messages=10)
     await firm.set_event_retention(count=10)
     first = await flood(firm, user, 1500)
-    assert stored.client.hlen(stored.key("message-ids")) < 750
+    assert stored.client.hlen(stored.key("message-ids")) < 1100  # the log holds the last call's 500
     assert await flood(firm, user, 1500) == [(cursor, True) for cursor, _ in first]
 
 

@@ -164,7 +164,8 @@ async def test_old_events_are_read_whole_and_get_the_new_bounds(old, own_redis, 
         for number in range(20):
             await send(number, False)
         async with backend.events("late", kinds=["send"], tenants=["acme"]) as consumer:
-            assert summary(await receive(consumer, 23))[1:] == ["line", "new", *range(20)]
+            kept = summary(await receive(consumer, 23))  # a live-only send of format 1 counts as durable
+            assert [data for data in kept if data not in ("live", "1 trimmed")] == ["line", "new", *range(20)]
 
 
 @only_format_1

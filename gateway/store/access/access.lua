@@ -48,6 +48,7 @@ local function update_teams(group, joiners, leavers, after)
         local field = group .. '\n' .. listed
         -- Another change of the same users may have got less far, so then both start over as one.
         if call('HEXISTS', Unfinished.MEMBERSHIPS, field) == 1 then after = '' end
+        Tenant.save({unfinished = 1})
         return call('HSET', Unfinished.MEMBERSHIPS, field, after)
       end
       if #joiners > 0 then Teams.add(team, joiners, writable[team]) end
@@ -203,6 +204,7 @@ local function recheck_members(group, team, count)
     local users, taken = Access.take_users(indexes, Graph.user_at)
     Teams.recheck(team, users)
     if taken == #indexes and taken < 200 then break end
+    Tenant.save({unfinished = 1})
     call('HSET', Unfinished.REVOKES, field, indexes[taken] + 1)
     if Budget.is_spent() then return false end
   end

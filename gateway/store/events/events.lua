@@ -1,5 +1,5 @@
 -- The stream that tells backends what happened. An entry's id is "<time in ms>-<its number>", so that a reader
--- can tell how many it has missed. The hash STATE outlives the stream, and also holds each consumer group's position.
+-- can tell how many it has missed. The hash STATE outlives the stream, and holds each consumer group's position.
 -- Recording only spends the stream's `credit`. When that runs out, or at the time `due`, ledger.lua trims it.
 local Tenant = include('tenant')
 local Events = {KEY = key('events'), STATE = key('event-state'), CREDIT_PER_EVENT = 1024} -- beside its bytes
@@ -14,48 +14,65 @@ function Events.retention()
   }
 end
 
--- `at` and `seq` make the newest event's id, and `next_at` is the time that the next will have.
+-- The numbers go on in a tenant that has started over. STATE has those of earlier formats, and its ledger is never
+-- behind a consumer.
+local function last_id()
+  local seq, at, ledger = unpack(call('HMGET', Events.STATE, 'seq', 'at', 'ledger'))
+  local newest = call('XREVRANGE', Events.KEY, '+', '-', 'COUNT', 1)[1]
+  at, seq = tonumber(at) or 0, tonumber(seq) or 0
+  for _, id in ipairs({newest and newest[1] or '0-0', ledger and cmsgpack.unpack(ledger).through or nil}) do
+    local its_at, its_seq = string.match(id, '(%d+)-(%d+)')
+    at, seq = math.max(at, its_at), math.max(seq, its_seq)
+  end
+  return at, seq
+end
+
+-- `at` and `seq` make the newest event's id, and `next_at` is the time that the next will have. `notified` says that
+-- the consumers have been woken, and have not read to the end since.
 function Events.stream()
   if not stream then
-    local seq, at, credit, due, notified = unpack(call('HMGET', Events.STATE, 'seq', 'at', 'credit', 'due', 'notified'))
-    if not seq then call('UNLINK', Events.KEY) end
-    at = tonumber(at) or 0
+    local seq, at, credit, due, notified = cmsgpack.unpack(Tenant.record.events)
+    if not seq then at, seq = last_id() end
     stream = {
-      seq = tonumber(seq) or 0, at = at, next_at = math.max(now, at),
-      credit = tonumber(credit) or 0, due = tonumber(due) or 0, notified = notified,
+      seq = seq, at = at, next_at = math.max(now, at), credit = credit or 0, due = due or 0, notified = notified,
     }
   end
   return stream
 end
 
+-- Also saves the tenant's head.
+function Events.save()
+  Tenant.record.events = cmsgpack.pack(stream.seq, stream.at, stream.credit, stream.due, stream.notified or false)
+  Tenant.save_head()
+end
+
 -- Wakes the consumers, on one channel for all tenants.
 function Events.notify()
-  call('HSET', Events.STATE, 'notified', '1')
-  if stream then stream.notified = true end
+  Events.stream().notified = true
+  Events.save()
   redis.pcall('PUBLISH', prefix .. 'events', string.sub(hash_tag, 2, -2)) -- the user may lack this channel
 end
 
--- Notifies once until a consumer has read to the end and cleared `notified`, so that a busy tenant notifies seldom.
+-- So that a busy tenant notifies seldom.
 function Events.notify_once()
   if not Events.stream().notified then Events.notify() end
 end
 
--- Each of `texts` is the JSON of one event.
+-- Each of `texts` is the JSON of one event. It also saves the tenant's head.
 function Events.record_all(kind, texts)
   Events.stream()
-  local at, seq = string.format('%d', stream.next_at), nil
   for i = 1, #texts do
     stream.seq, stream.credit = stream.seq + 1, stream.credit - #texts[i] - Events.CREDIT_PER_EVENT
-    seq = string.format('%d', stream.seq)
-    if not call('XADD', Events.KEY, 'NOMKSTREAM', at .. '-' .. seq, 'kind', kind, 'data', texts[i]) then
-      call('XADD', Events.KEY, at .. '-' .. seq, 'kind', kind, 'data', texts[i])
+    local id = string.format('%d-%d', stream.next_at, stream.seq)
+    if not call('XADD', Events.KEY, 'NOMKSTREAM', id, 'kind', kind, 'data', texts[i]) then
+      call('XADD', Events.KEY, id, 'kind', kind, 'data', texts[i])
       stream.due = 0 -- the new key needs its expiry
     end
   end
   stream.at = stream.next_at
-  call('HSET', Events.STATE, 'seq', seq, 'at', at, 'credit', string.format('%d', stream.credit))
+  Events.save()
   if stream.credit < 0 or now >= stream.due then include('events/ledger').trim_after_writing(#texts) end
-  if not stream.notified then Events.notify() end
+  Events.notify_once()
 end
 
 function Events.record(kind, data)
@@ -65,7 +82,7 @@ end
 -- Uses up a number for an event that can no longer be written, so that consumers are told of the loss.
 function Events.record_loss()
   Events.stream()
-  stream.seq = call('HINCRBY', Events.STATE, 'seq', 1)
+  stream.seq = stream.seq + 1
   Events.notify()
 end
 
@@ -73,7 +90,6 @@ end
 function Events.announce_reset()
   Tenant.save({reset = math.max(now, Tenant.number('reset') + 1), reset_seq = Tenant.record.seq})
   Tenant.record.tag = Tenant.next_tag()
-  Tenant.save_head()
   Events.record('reset', cjson.encode({stale = Tenant.is_stale()}))
   Tenant.emit('restart')
 end

@@ -189,9 +189,10 @@ local function save(is_done)
     credit = math.min(credit, (keep.count - tally.count) * Events.CREDIT_PER_EVENT, keep.bytes - tally.bytes)
   end
   stream.credit = credit
-  call('HSET', Events.STATE, 'ledger', cmsgpack.pack(ledger), 'credit', string.format('%d', credit))
+  call('HSET', Events.STATE, 'ledger', cmsgpack.pack(ledger))
+  Events.save()
   -- Only a write renews the stream's expiry, which the shares follow.
-  if #changed > 0 then call('PEXPIREAT', SHARES, string.format('%d', stream.due + keep.ms)) end
+  if #changed > 0 then call('PEXPIREAT', SHARES, math.max(stream.due, now) + keep.ms) end
 end
 
 -- Trims a slice. Returns whether the stream is within its bounds now.
@@ -212,9 +213,9 @@ function Ledger.trim(minds_memory)
 end
 
 -- The stream lasts for its retention after the last write that may come before the next renewal.
+-- Follow it with `trim`.
 function Ledger.renew_expiry()
   stream.due = now + math.ceil(keep.ms / 16)
-  call('HSET', Events.STATE, 'due', stream.due)
   call('PEXPIREAT', Events.KEY, stream.due + keep.ms)
   call('PEXPIREAT', SHARES, stream.due + keep.ms)
 end

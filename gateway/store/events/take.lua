@@ -9,15 +9,7 @@ local Events = include('events/events')
 local Missed = include('events/missed')
 local Tenant = include('tenant')
 
--- Lets the next event notify the consumers again.
-local function rearm()
-  call('HDEL', Events.STATE, 'notified')
-end
-
-if not Tenant.record then
-  rearm()
-  return reply({entries = {}})
-end
+if not Tenant.record then return reply({entries = {}}) end
 local LOANS = Consumers.loans_key(args.group)
 local Ledger, stream, wanted = include('events/ledger'), Events.stream(), set_of(args.kinds)
 if stream.seq > 0 and not Ledger.trim() then return reply({entries = {}, wait_ms = 0}) end
@@ -87,7 +79,10 @@ local old_job_due = wanted.missed and soonest(key('missed-jobs')) or math.huge
 local renewal_due = seq > 0 and now + math.floor(Consumers.renew(args.group) / 2) or math.huge
 local has_more = seq < stream.seq and not (args.ordered and exists(LOANS))
 local due = has_more and now or math.min(soonest(LOANS), job_due, old_job_due, renewal_due)
-if seq >= stream.seq and stream.notified then rearm() end
+if seq >= stream.seq and stream.notified then
+  stream.notified = false
+  Events.save()
+end
 return reply({
   entries = entries, deadline = now + args.lease_ms, has_job = job_due <= now, has_old_job = old_job_due <= now,
   wait_ms = due < math.huge and math.max(0, due - now) or nil,

@@ -64,9 +64,8 @@ return include('once').run(function()
   if #bodies > 0 then
     if durable then include('messages/log').append(names, bodies, tag) else Tenant.emit('live', names, bodies) end
     if notifying and #notifying > 0 then include('events/missed').add_jobs(notifying) end
-    if sent and #sent > 0 then Events.record_all('send', sent) end
     if Ids then Ids.sweep_if_due() end
-    if durable or Ids then Tenant.save_head() end
+    if sent and #sent > 0 then Events.record_all('send', sent) elseif durable or Ids then Tenant.save_head() end
   end
   return {taken, epoch, first, tag, now, verdicts}
 end)

@@ -52,8 +52,8 @@ class Sender(msgspec.Struct, gc=False):
     """How far an earlier call got with checking their teams. See `messages/senders.lua`."""
 
 
-class _Verdict(msgspec.Struct):
-    """On a message that was not published."""
+class _Unpublished(msgspec.Struct):
+    """The verdict on a message that was not published."""
 
     refusal: tuple[str, str] | None = None
     wait_ms: int = 0
@@ -76,12 +76,12 @@ class _Published(NamedTuple):
     """Of the log, before these messages."""
     tag: str
     at_ms: int
-    verdicts: list[tuple[int, _Verdict]]
+    verdicts: list[tuple[int, _Unpublished]]
 
 
 _LIVE = Receipt(None, False)
 _PUBLISH = Script("messages/publish", _Published, grows=True)
-_AUTHORIZE = Script[_Verdict | bool]("messages/authorize", _Verdict | bool)  # type: ignore[arg-type]
+_AUTHORIZE = Script[_Unpublished | bool]("messages/authorize", _Unpublished | bool)  # type: ignore[arg-type]
 
 
 def prepare(message: Mapping[str, object] | bytes, limits: Limits) -> Outgoing:
@@ -124,7 +124,7 @@ async def publish_many(scope: TenantScope, batch: Sequence[Outgoing]) -> list[Re
 async def authorize(scope: Scope, sender: Sender, teams: Sequence[str], action: Action, **args: object) -> None:
     """Refuses as publishing would, and counts the action, but publishes no message."""
     args |= {"action": action, "rate": _packed_rate(sender.rate)}
-    while isinstance(verdict := await scope.run(_AUTHORIZE, {**args, "sender": _packed(sender, teams)}), _Verdict):
+    while isinstance(verdict := await scope.run(_AUTHORIZE, {**args, "sender": _packed(sender, teams)}), _Unpublished):
         _apply_verdict(sender, verdict)
     sender.is_counted, sender.routes = True, ()
 
@@ -147,7 +147,7 @@ def slices(batch: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
         yield part
 
 
-def _commit(key: tuple[TenantScope, bool], posts: list[_Post]) -> Awaitable[list[Receipt | _Verdict]]:
+def _commit(key: tuple[TenantScope, bool], posts: list[_Post]) -> Awaitable[list[Receipt | _Unpublished]]:
     if len(posts) > 1:
         posts = posts[: len(next(slices(post.outgoing for post in posts)))]
     return _publish(key[0], posts, {})
@@ -156,7 +156,7 @@ def _commit(key: tuple[TenantScope, bool], posts: list[_Post]) -> Awaitable[list
 _GROUPS = GroupCommit(_commit)
 
 
-async def _publish(scope: TenantScope, posts: list[_Post], args: dict[str, object]) -> list[Receipt | _Verdict]:
+async def _publish(scope: TenantScope, posts: list[_Post], args: dict[str, object]) -> list[Receipt | _Unpublished]:
     """One call. It has a result for each post that the script took."""
     durable, bodies = posts[0].outgoing.message.durable, []
     if not durable:
@@ -178,7 +178,7 @@ async def _publish(scope: TenantScope, posts: list[_Post], args: dict[str, objec
     taken, epoch, seq, tag, at_ms, listed = await scope.run(_PUBLISH, args, *bodies)
 
     verdicts, figures = dict(listed), scope.store.figures
-    results: list[Receipt | _Verdict] = []
+    results: list[Receipt | _Unpublished] = []
     tally = figures.tally(scope.name, epoch, at_ms) if durable and len(verdicts) < taken else None
     for position in range(taken):
         if verdict := verdicts.get(position):
@@ -207,7 +207,7 @@ def _packed_rate(rate: Rate) -> tuple[int, str]:
     return rate.count, str(math.ceil(rate.seconds * 1000))
 
 
-def _apply_verdict(sender: Sender | None, verdict: _Verdict) -> None:
+def _apply_verdict(sender: Sender | None, verdict: _Unpublished) -> None:
     """Raises a refusal, or readies the sender for the next call of a check that is not complete."""
     if verdict.refusal:
         code, text = verdict.refusal

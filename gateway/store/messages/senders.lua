@@ -26,7 +26,8 @@ end
 -- Proves the usual case without loading `Rights`, which alone takes longer: the user is in few groups, one of them
 -- writes the team, and no change of access is unfinished. It reads a record and edges as access/graph.lua writes them.
 local function plainly_writes(id, record, team)
-  if #record > 200 or call('EXISTS', key('revoking'), key('settling')) > 0 then return false end
+  if #record > 200 or Tenant.record.unfinished and include('access/unfinished').any() then return false end
+  if Tenant.record.unfinished then call('HDEL', Tenant.KEY, 'unfinished') end
   local edges = {'w\n\1' .. id .. '\n' .. team}
   for group in string.gmatch(record, '\n([^\n]+)') do edges[#edges + 1] = 'w\n' .. group .. '\n' .. team end
   local scores = call('ZMSCORE', Tenant.GRANTS, unpack(edges))

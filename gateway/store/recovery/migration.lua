@@ -47,15 +47,17 @@ local function from_format_2()
   for _, field in ipairs({'seq', 'written', 'log_bytes'}) do record[field] = Tenant.number(field) end
   record.log_credit, record.log_due, record.ids_credit, record.ids_due = 0, 0, 0, 0
   record.ids_spilled = now + include('messages/ids').WINDOW_MS -- each id had a key of its own, as a spilled one has now
-  Tenant.save_head()
+  Events.stream()
+  Events.save()
   call('HDEL', Tenant.KEY, 'seq', 'tag', 'written', 'log_bytes', 'oldest_bytes')
   -- The messages and events up to these numbers cannot be found by their ids.
   Tenant.save({unindexed_seq = record.seq, unindexed_event = Events.stream().seq})
+  if include('access/unfinished').any() then Tenant.save({unfinished = 1}) end
 
   -- The ledger did not tell live-only sends from others, or one user's from another's.
   local ledger = cmsgpack.unpack(call('HGET', Events.STATE, 'ledger') or '')
   if ledger then include('events/ledger').count_anew(tonumber(string.match(ledger.through, '%d+$'))) end
-  call('HDEL', Events.STATE, 'written', 'bytes', 'oldest_at')
+  call('HDEL', Events.STATE, 'seq', 'at', 'notified', 'written', 'bytes', 'oldest_at')
 end
 
 function Migration.run()
