@@ -210,8 +210,6 @@ class Events:
         self._buffered.extend([parse_backend_event(tenant, *entry) for entry in sorted(loan.entries, key=_number)])
         self._loan_deadline, self._fresh_until = loan.deadline, time.monotonic() + self._takeover * _BUFFERED_SHARE
         self._due.begin_turn(tenant, has_more=loan.wait_ms == 0)
-        if loan.has_old_job:
-            await missed.convert_old_jobs(store.tenant(tenant))
         if loan.has_job:
             await missed.report_due(store.tenant(tenant))
         return None if loan.wait_ms is None else loan.wait_ms / 1000

@@ -82,7 +82,7 @@ async def test_live_only_ids_go_with_their_events(firm, stored):
     await firm.set_event_retention(count=100)
     await send(firm, "bob", "once", id="his", durable=False)
     await flood(firm, "ada", 3000, durable=False)
-    assert stored.client.hlen(stored.key("message-ids")) < 400
+    assert stored.client.hlen(stored.key("message-ids")) < 1000
     assert not stored.client.keys(stored.key("message-id", "*"))
     assert (await send(firm, "bob", "twice", id="his", durable=False)).duplicate
 

@@ -164,18 +164,20 @@ async def test_old_events_are_read_whole_and_get_the_new_bounds(old, own_redis, 
         for number in range(20):
             await send(number, False)
         async with backend.events("late", kinds=["send"], tenants=["acme"]) as consumer:
-            kept = summary(await receive(consumer, 23))  # a live-only send of format 1 counts as durable
-            assert [data for data in kept if data not in ("live", "1 trimmed")] == ["line", "new", *range(20)]
+            kept = [event.data for event in await receive(consumer, 23) if event.kind == "send"]
+            live = ["live"] if old.format == 1 else []  # a live-only send of format 1 counts as durable
+            assert kept == ["line", *live, "new", *range(20)]
 
 
 @only_format_1
-async def test_a_job_of_format_1_is_finished(old, own_redis):
+async def test_a_job_of_format_1_is_finished(old, own_redis, start_node):
     assert old.run(own_redis, FILL).returncode == 0
     client = own_redis.client
     bodies = [[json.dumps({"users": ["ada", "bob"], "notify_offline": True, "data": n}), ""] for n in range(2)]
     client.hset("missed-jobs:{acme}:1-1", mapping={"messages": msgspec.msgpack.encode(bodies), "progress": "1\n"})
     client.setbit("missed-jobs:{acme}:1-1:online", int(client.hget("users:{acme}", "ada").split()[0]), 1)
     client.zadd("missed-jobs:{acme}", {"1-1": 1})
+    start_node(own_redis.url)
     async with Backend(own_redis.url) as backend, backend.events("workers", tenants=["acme"]) as consumer:
         assert [(page.users, page.data) for page in await receive(consumer)] == [(["bob"], 1)]
         assert await drain(consumer, backend.tenant("acme")) == []

@@ -34,7 +34,6 @@ class Loan(msgspec.Struct):
     deadline: int = 0
     """By Redis's clock. It also tells this loan from a later one of the same events."""
     has_job: bool = False
-    has_old_job: bool = False
     wait_ms: int | None = None
     """When to ask again even without a notification."""
 

@@ -9,7 +9,6 @@
 --   next      the index from which recipients still have to be checked for a socket
 --   id_digest if the message has an id, its name in messages/ids.lua
 --   unknown   recipients who have no index, by name
---   online    only in a job converted from version 0.1: the key of a bitmap of who was online
 local Budget = include('budget')
 local Events = include('events/events')
 local Graph = include('access/graph')
@@ -100,10 +99,9 @@ end
 
 local function report_page(job, pages)
   local recipients = Missed.recipients_key(job.name)
-  local is_late = now >= job.deadline and not job.online
+  local is_late = now >= job.deadline
   local listed = Indexes.list(recipients, not is_late and job.next or 0, USERS_PER_PAGE)
-  local missed = is_late and listed or job.online and Indexes.where(listed, Indexes.read_bits(job.online, listed), 0)
-    or include('presence/presence').without_socket(listed)
+  local missed = is_late and listed or include('presence/presence').without_socket(listed)
   Indexes.remove(recipients, missed)
 
   local ids = Graph.ids_at(missed)
@@ -125,8 +123,6 @@ end
 function Missed.report(job, pages)
   job.next = job.next or now >= job.deadline and 0 or nil
   while job.next and not Budget.is_spent() do report_page(job, pages) end
-  -- Where the job has its own record of who was online, no confirmations are awaited.
-  if job.online and not job.next then call('UNLINK', Missed.recipients_key(job.name)) end
   return not job.next
 end
 

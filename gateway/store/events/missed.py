@@ -11,7 +11,7 @@ import msgspec
 
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.limits import KIB
-from gateway.protocol.messages import Message, parse_accepted
+from gateway.protocol.messages import Message
 from gateway.protocol.segments import Narrowing, Segment
 from gateway.store.audiences.resolver import decode_indexes
 from gateway.store.script import Scope, Script
@@ -45,12 +45,9 @@ class _Progress(msgspec.Struct):
     wait_ms: int | None = None
 
 
-_OldJob = tuple[str, list[tuple[str, str]], str] | None
-
 _REPORT = Script("events/missed_report", _Progress)
 _RECIPIENTS = Script[list[Any]]("events/missed_recipients")
 _REMOVE = Script("events/missed_remove", int)
-_CONVERT = Script[_OldJob]("events/missed_convert", _OldJob)  # type: ignore[arg-type]
 
 
 def describe(message: Message) -> Job:
@@ -103,17 +100,6 @@ async def remove(scope: Scope, removals: Iterable[Removal]) -> None:
         while count < min(len(pieces), _JOBS_PER_CALL) and size < _INDEXES_PER_CALL:
             count, size = count + 1, size + len(pieces[count][1])
         del pieces[: await scope.run(_REMOVE, {"removals": pieces[:count]})]
-
-
-async def convert_old_jobs(scope: Scope) -> None:
-    """A message that such a job had half reported is reported from its start."""
-    old = await scope.run(_CONVERT, {})
-    while old:
-        name, messages, progress = old
-        rest = messages[int(progress.partition("\n")[0] or 0) :]
-        jobs = [(describe(parse_accepted(body)), cursor or False) for body, cursor in rest]
-        old = await scope.run(_CONVERT, {"old": name, "jobs": jobs})
-        await report_offline(scope, (job for job, _ in jobs))
 
 
 async def _report(scope: Scope, jobs: list[str]) -> _Progress:

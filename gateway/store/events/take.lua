@@ -74,16 +74,15 @@ local function soonest(name)
 end
 
 local job_due = wanted.missed and soonest(Missed.DUE) or math.huge
-local old_job_due = wanted.missed and soonest(key('missed-jobs')) or math.huge
 -- A consumer comes back even to a quiet tenant, before its group would count as unused.
 local renewal_due = seq > 0 and now + math.floor(Consumers.renew(args.group) / 2) or math.huge
 local has_more = seq < stream.seq and not (args.ordered and exists(LOANS))
-local due = has_more and now or math.min(soonest(LOANS), job_due, old_job_due, renewal_due)
+local due = has_more and now or math.min(soonest(LOANS), job_due, renewal_due)
 if seq >= stream.seq and stream.notified then
   stream.notified = false
   Events.save()
 end
 return reply({
-  entries = entries, deadline = now + args.lease_ms, has_job = job_due <= now, has_old_job = old_job_due <= now,
+  entries = entries, deadline = now + args.lease_ms, has_job = job_due <= now,
   wait_ms = due < math.huge and math.max(0, due - now) or nil,
 })
