@@ -11,11 +11,16 @@ function Log.retention()
   }
 end
 
-function Log.parse_entry(entry)
-  local last, at = string.match(entry[1], '(%d+)-(%d+)')
-  local fields, place = entry[2], 1
-  while fields[place] and fields[place] ~= 'event' do place = place + 2 end
-  return tonumber(last), tonumber(at), fields[place + 1] or ''
+-- Up to `count` entries whose last seq is from `from` to `to`, each as {last, at, event}. All reading goes through it.
+function Log.entries(from, to, count)
+  local entries = call('XRANGE', Log.KEY, from, to, 'COUNT', count)
+  for i, entry in ipairs(entries) do
+    local last, at = string.match(entry[1], '(%d+)-(%d+)')
+    local fields, place = entry[2], 1
+    while fields[place] and fields[place] ~= 'event' do place = place + 2 end
+    entries[i] = {last = tonumber(last), at = tonumber(at), event = fields[place + 1] or ''}
+  end
+  return entries
 end
 
 -- `senders` names the user who sent each message, or is '' if a backend sent them all. The caller saves the head.

@@ -30,15 +30,14 @@ local function drop_oldest(keep, most_bytes)
   if not is_over(last, at) then return true end
   local floor, is_done = Tenant.number('log_floor'), false
   while not is_done and not Budget.is_spent() do
-    local entries = call('XRANGE', Log.KEY, string.format('%d', floor + 1), '+', 'COUNT', string.format('%d', count))
+    local entries = Log.entries(string.format('%d', floor + 1), '+', string.format('%d', count))
     if #entries == 0 then record.log_bytes, last, at, is_done = 0, 0, 0, true end
     for _, entry in ipairs(entries) do
-      local event
-      last, at, event = Log.parse_entry(entry)
-      Budget.spend(3 + #event / 500)
+      last, at = entry.last, entry.at
+      Budget.spend(3 + #entry.event / 500)
       is_done = not is_over(last, at)
       if is_done then break end
-      floor, record.log_bytes = last, record.log_bytes - #event
+      floor, record.log_bytes = last, record.log_bytes - #entry.event
     end
     count = math.min(2 * count, 8)
   end

@@ -8,10 +8,10 @@ Attachment.require()
 local keep = Log.retention()
 local page, bytes, from = {math.max(0, Tenant.number('seq') - keep.messages)}, 0, args.after + 1
 while #page < 4000 and from <= args.last do
-  local entries = call('XRANGE', Log.KEY, from, args.last, 'COUNT', 8)
+  local entries = Log.entries(from, args.last, 8)
   if #entries == 0 then return {args.last} end -- the log loses its oldest first, so all before is gone too
   for _, entry in ipairs(entries) do
-    local last, at, event = Log.parse_entry(entry)
+    local last, at, event = entry.last, entry.at, entry.event
     if at <= now - keep.ms then
       page = {math.max(page[1], last)}
     else

@@ -28,10 +28,10 @@ end
 
 local function is_position_lost(seen)
   if seen.seq >= Tenant.number('seq') then return seen.seq > Tenant.number('seq') or seen.tag ~= Tenant.record.tag end
-  local entry = call('XRANGE', Log.KEY, seen.seq + 1, '+', 'COUNT', 1)[1]
+  local entry = Log.entries(seen.seq + 1, '+', 1)[1]
   if not entry then return false end
   -- The entry after `seen` names the tag before it. One that this version cannot read shows nothing.
-  local _, event = pcall(cmsgpack.unpack, (select(3, Log.parse_entry(entry))))
+  local _, event = pcall(cmsgpack.unpack, entry.event)
   return type(event) == 'table' and type(event[3]) == 'number' and event[3] <= seen.seq + 1 and event[4] ~= seen.tag
 end
 

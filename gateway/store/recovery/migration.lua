@@ -11,10 +11,8 @@ local function set_access_floor()
   local floor, ceiling = 0, Tenant.number('seq')
   while floor < ceiling do -- bisects the log for the last message that may have come before that change
     local middle = math.ceil((floor + ceiling) / 2)
-    local entry = call('XRANGE', Log.KEY, middle, '+', 'COUNT', 1)[1]
-    local last, at = middle, 0
-    if entry then last, at = Log.parse_entry(entry) end
-    if at <= changed then floor = last else ceiling = middle - 1 end
+    local entry = Log.entries(middle, '+', 1)[1] or {last = middle, at = 0}
+    if entry.at <= changed then floor = entry.last else ceiling = middle - 1 end
   end
   Tenant.save({access_floor = floor})
 end
