@@ -61,17 +61,18 @@ end
 -- Each of `texts` is the JSON of one event. It also saves the tenant's head.
 function Events.record_all(kind, texts)
   Events.stream()
+  local ids = {}
   for i = 1, #texts do
     stream.seq, stream.credit = stream.seq + 1, stream.credit - #texts[i] - Events.CREDIT_PER_EVENT
-    local id = string.format('%d-%d', stream.next_at, stream.seq)
-    if not call('XADD', Events.KEY, 'NOMKSTREAM', id, 'kind', kind, 'data', texts[i]) then
-      call('XADD', Events.KEY, id, 'kind', kind, 'data', texts[i])
+    ids[i] = string.format('%d-%d', stream.next_at, stream.seq)
+    if not call('XADD', Events.KEY, 'NOMKSTREAM', ids[i], 'kind', kind, 'data', texts[i]) then
+      call('XADD', Events.KEY, ids[i], 'kind', kind, 'data', texts[i])
       stream.due = 0 -- the new key needs its expiry
     end
   end
   stream.at = stream.next_at
   Events.save()
-  if stream.credit < 0 or now >= stream.due then include('events/ledger').trim_after_writing(#texts) end
+  if stream.credit < 0 or now >= stream.due then include('events/ledger').trim_after_writing(kind, ids, texts) end
   Events.notify_once()
 end
 

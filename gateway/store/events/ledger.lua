@@ -20,6 +20,8 @@ local stream, keep, shares, share_names = Events.stream(), Events.retention(), {
 local ledger = cmsgpack.unpack(call('HGET', Events.STATE, 'ledger') or '')
 -- Trimming has a budget of its own, so that it neither starves nor is starved by the script that records an event.
 local work_left = 5000
+-- The entries that this script has just written, by the number before them. They need not be read back.
+local just_written = {}
 
 -- Forgets all counts, but not what was dropped.
 function Ledger.count_anew(explained)
@@ -106,7 +108,8 @@ local function count_new_entries()
   local counted = number_of(ledger.through)
   while counted < stream.seq do
     if work_left <= 0 then return false end
-    local entries = read_after(ledger.through, 16)
+    local entries = just_written[counted] or read_after(ledger.through, 16)
+    just_written[counted] = nil
     for _, entry in ipairs(entries) do
       local number = number_of(entry.id)
       if number > math.max(counted, ledger.explained) + 1 then ledger.gap = math.max(ledger.gap, number - 1) end
@@ -220,8 +223,11 @@ function Ledger.renew_expiry()
   call('PEXPIREAT', SHARES, stream.due + keep.ms)
 end
 
-function Ledger.trim_after_writing(count)
-  work_left = work_left + 20 * count -- so that trimming keeps up with any number of them
+function Ledger.trim_after_writing(kind, ids, texts)
+  local entries = {}
+  for i, id in ipairs(ids) do entries[i] = {id = id, kind = kind, data = texts[i]} end
+  just_written[stream.seq - #ids] = entries
+  work_left = work_left + 20 * #ids -- so that trimming keeps up with any number of them
   if now >= stream.due then Ledger.renew_expiry() end
   Ledger.trim(true)
 end
