@@ -14,7 +14,7 @@ from gateway.redis.replies import NotNow
 from gateway.routing.warnings import warn
 from gateway.scheduling.backoff import Backoff
 from gateway.store.activity import today
-from gateway.store.recovery.format_1 import convert_revocations
+from gateway.store.recovery.format_1 import convert_format_1
 from gateway.store.store import Store
 from gateway.store.subscriber import Subscriber
 
@@ -113,7 +113,7 @@ class Shards:
             evicted = await self._check(commands, None)
             await subscriber.probe(self._store.keys, self._store.topology.tag_on(address), commands)
             await self._advise(commands)
-            await convert_revocations(self._store, commands)
+            await convert_format_1(self._store, commands)
             day = await today(commands)
             shard = self._up[address] = Shard(subscriber, commands)
             _log.info("Connected to Redis", address=str(address))
