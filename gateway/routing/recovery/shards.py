@@ -14,7 +14,7 @@ from gateway.redis.replies import NotNow
 from gateway.routing.warnings import warn
 from gateway.scheduling.backoff import Backoff
 from gateway.store.activity import today
-from gateway.store.recovery.format_1 import convert_format_1
+from gateway.store.format_1 import convert_format_1
 from gateway.store.store import Store
 from gateway.store.subscriber import Subscriber
 
