@@ -29,6 +29,7 @@ app.command(
 app.command("gateway.cli.follow:follow", help="Carry what is committed in PostgreSQL over to the gateway.")
 app.command("gateway.cli.token:token", help="Print a token for a user.")
 app.command("gateway.cli.publish:publish", help="Publish a message.")
+app.command("gateway.cli.operations:cursor", help="Print the position of a tenant's log.")
 app.command("gateway.cli.listen:listen", help="Connect as a user, and print each frame.")
 app.command("gateway.cli.webhooks:webhooks", help="Post events to the backend. It needs GATEWAY_WEBHOOK_SECRET.")
 app.command("gateway.cli.operations:here", help="Print the tabs that have entered a team.")

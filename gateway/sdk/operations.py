@@ -105,7 +105,7 @@ class TenantOperations:
 
     publish = blocking(Tenant.publish)
     publish_many = blocking(Tenant.publish_many)
-    cursor = _declare("messages", Tenant.cursor, "GET /cursor", answer="cursor")
+    cursor = _declare("messages", Tenant.cursor, "GET /cursor", "cursor", answer="cursor")
     set_retention = _declare("messages", Tenant.set_retention, "PUT /retention")
     set_event_retention = _declare("messages", Tenant.set_event_retention, "PUT /event-retention")
     delete_event_group = _declare("messages", Tenant.delete_event_group, "DELETE /event-groups/{group}")

@@ -23,6 +23,7 @@ from gateway.store import events, here
 from gateway.store.access import changes as access
 from gateway.store.access.explain import Explanation, explain
 from gateway.store.audiences import pages, resolver
+from gateway.store.events.unacknowledged import cursor_before_unacknowledged
 from gateway.store.messages import log, publishing
 from gateway.store.messages.publishing import Receipt
 from gateway.store.store import TenantScope
@@ -149,8 +150,14 @@ class Tenant(SegmentMethods, ActivityMethods, TransferMethods):
             return [await publishing.publish_one(self.scope, batch[0])]
         return await publishing.publish_many(self.scope, batch)
 
-    async def cursor(self) -> str:
-        """The log's position. A client that connects with it gets every durable message published since."""
+    async def cursor(self, *, group: Id | None = None) -> str:
+        """The log's position. A client that connects with it gets every durable message published since.
+
+        Args:
+            group: Give a place before the oldest `send` that this consumer group has not acknowledged.
+        """
+        if group is not None:
+            return await cursor_before_unacknowledged(self.scope, parse_id(group, "consumer group"))
         return str(await log.position(self.scope))
 
     async def set_retention(
