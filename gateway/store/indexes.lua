@@ -1,4 +1,5 @@
 -- A set of user indexes, in one of two forms under the same key: a bitmap, or a Redis set while it is small.
+local Bits = include('bits')
 local Budget = include('budget')
 local Tenant = include('tenant')
 local Indexes = {}
@@ -19,41 +20,11 @@ local function sparse_limit(name)
   return users < Indexes.DENSE_TENANT and 0 or math.min(limit, users / 128)
 end
 
-function Indexes.write_bits(name, indexes, value)
-  local operations, size = {}, 0
-  for _, index in ipairs(indexes) do
-    operations[size + 1], operations[size + 2], operations[size + 3], operations[size + 4] = 'SET', 'u1', index, value
-    size = size + 4
-  end
-  Budget.spend(#indexes + 3)
-  return call_sliced('BITFIELD', name, operations)
-end
-
--- 1 or 0 for each index, from a key that is always a bitmap.
-function Indexes.read_bits(name, indexes)
-  local operations, size = {}, 0
-  for _, index in ipairs(indexes) do
-    operations[size + 1], operations[size + 2], operations[size + 3] = 'GET', 'u1', index
-    size = size + 3
-  end
-  Budget.spend(#indexes + 3)
-  return call_sliced('BITFIELD_RO', name, operations)
-end
-
--- The same from either form.
+-- 1 or 0 for each index.
 function Indexes.read(name, indexes)
-  if not Indexes.is_sparse(name) then return Indexes.read_bits(name, indexes) end
+  if not Indexes.is_sparse(name) then return Bits.read(name, indexes) end
   Budget.spend(#indexes + 3)
   return call_sliced('SMISMEMBER', name, indexes)
-end
-
--- The items whose flag has the given value.
-function Indexes.where(items, flags, value)
-  local chosen = {}
-  for i, item in ipairs(items) do
-    if flags[i] == value then chosen[#chosen + 1] = item end
-  end
-  return chosen
 end
 
 function Indexes.count(name)
@@ -93,7 +64,7 @@ local function make_dense(name)
   if not Indexes.is_sparse(name) then return end
   local members = call('SMEMBERS', name)
   call('UNLINK', name)
-  Indexes.write_bits(name, members, '1')
+  Bits.write(name, members, '1')
 end
 
 function Indexes.make_sparse_if_small(name)
@@ -109,19 +80,19 @@ end
 function Indexes.add(name, indexes)
   if Indexes.is_sparse(name) then
     if call('SCARD', name) + #indexes <= sparse_limit(name) then
-      local added = Indexes.where(indexes, call_sliced('SMISMEMBER', name, indexes), 0)
+      local added = Bits.where(indexes, call_sliced('SMISMEMBER', name, indexes), 0)
       Budget.spend(#indexes + 8)
       call_sliced('SADD', name, added)
       return added
     end
     make_dense(name)
   end
-  return Indexes.where(indexes, Indexes.write_bits(name, indexes, '1'), 0)
+  return Bits.where(indexes, Bits.write(name, indexes, '1'), 0)
 end
 
 function Indexes.remove(name, indexes)
-  if not Indexes.is_sparse(name) then return Indexes.where(indexes, Indexes.write_bits(name, indexes, '0'), 1) end
-  local removed = Indexes.where(indexes, call_sliced('SMISMEMBER', name, indexes), 1)
+  if not Indexes.is_sparse(name) then return Bits.where(indexes, Bits.write(name, indexes, '0'), 1) end
+  local removed = Bits.where(indexes, call_sliced('SMISMEMBER', name, indexes), 1)
   Budget.spend(#indexes + 5)
   call_sliced('SREM', name, removed)
   return removed
@@ -174,12 +145,12 @@ end
 function Indexes.difference(name, other)
   if Indexes.is_sparse(name) then
     local members = Indexes.snapshot(name)
-    return Indexes.where(members, Indexes.read(other, members), 0)
+    return Bits.where(members, Indexes.read(other, members), 0)
   end
   local rest = key('scratch', 'difference')
   if Indexes.is_sparse(other) then
     Indexes.combine('OR', rest, name)
-    Indexes.write_bits(rest, call('SMEMBERS', other), '0')
+    Bits.write(rest, call('SMEMBERS', other), '0')
   else
     Indexes.subtract(rest, name, other)
   end

@@ -7,7 +7,7 @@ local Graph = {}
 Graph.IDS_PER_KEY = 128 -- few enough for Redis to pack them
 
 function Graph.ids_key(index)
-  return key('user-ids', math.floor(index / Graph.IDS_PER_KEY))
+  return key('user-ids', string.format('%d', index / Graph.IDS_PER_KEY))
 end
 
 function Graph.id_at(index)
@@ -190,7 +190,8 @@ end
 function Graph.edges_with_prefix(kind, from, prefix, after, most, up_to)
   local start = Graph.edge(kind, from, '')
   local first, last = after == '' and '[' .. start .. prefix or '(' .. start .. after, up_to or prefix .. '\255'
-  local found = call('ZRANGE', Tenant.GRANTS, first, '[' .. start .. last, 'BYLEX', 'LIMIT', 0, most)
+  local found = call('ZRANGE', Tenant.GRANTS, first, '[' .. start .. last, 'BYLEX',
+    'LIMIT', '0', string.format('%d', most)) -- quicker than Redis's own conversion
   Budget.spend(4 + #found / 2)
   return found
 end

@@ -6,7 +6,7 @@ local Listing = {}
 
 local TEAMS_PER_RUN, TEAMS_PER_CHECK, BYTES_PER_BLOCK = 2000, 50, 65536
 local NONE = {}
-local is_unfinished = include('access/unfinished').any()
+local is_unfinished = Tenant.record.unfinished and include('access/unfinished').any()
 
 -- A run is a range of one group's teams, read once for all the users of a script: {READS edges, WRITES edges},
 -- each joined by newlines.
@@ -16,6 +16,7 @@ local known_runs = {}
 -- Returns the run's number, and its last team if more may follow.
 local function read_run(group, prefix, after)
   local name = group .. '\n' .. prefix .. '\n' .. after
+  Budget.spend(#name / 50)
   if not known_runs[name] then
     local reads = Graph.edges_with_prefix(Graph.READS, group, prefix, after, TEAMS_PER_RUN)
     local last = #reads == TEAMS_PER_RUN and Graph.end_of(reads[#reads]) or nil
@@ -70,6 +71,7 @@ function Listing.page(user, filter, resume)
   local named, offset, route, prefix, after = 1, string.find(user.record, '\n', 1, true) + 1, 0, 1, ''
   if resume then
     named = resume[1]
+    Budget.spend(resume[2] / 600) -- for the digest
     local _, group = source_at(user, resume[2], routes, resume[3])
     if resume[6] == digest(user.record, resume[2], blocks, moving, routes, resume[3], group) then
       offset, route, prefix, after = unpack(resume, 2, 5)

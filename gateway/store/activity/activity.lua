@@ -1,27 +1,26 @@
 -- One bitmap per day, of the users who were active on it.
+local Bits = include('bits')
 local Days = include('activity/days')
-local Graph = include('access/graph')
-local Growth = include('segments/growth')
-local Indexes = include('indexes')
 local Activity = {}
 
 function Activity.mark_active(day, indexes)
   if #indexes == 0 then return end
   local name = Days.key('active', day)
-  Growth.make_room(name, indexes)
-  Indexes.write_bits(name, indexes, '1')
+  include('segments/growth').make_room(name, indexes)
+  Bits.write(name, indexes, '1')
   Days.expire_with(day, name)
 end
 
 -- Marks users who connected or disconnected as active. The latter count because midnight may have passed
 -- since their node last looked at the clock.
-function Activity.note_visits(arrived, left)
-  Activity.mark_active(Days.today, arrived)
-  local stayed = {}
-  for _, index in ipairs(Indexes.where(left, Indexes.read_bits(Days.key('active', Days.today), left), 0)) do
-    stayed[#stayed + 1] = Graph.id_at(index) and index or nil -- an erased user has no id
+function Activity.note_visits(indexes, have_left)
+  if #indexes == 0 then return end
+  local new = {}
+  for _, index in ipairs(Bits.where(indexes, Bits.read(Days.key('active', Days.today), indexes), 0)) do
+    local is_erased = have_left and not include('access/graph').id_at(index)
+    if not is_erased then new[#new + 1] = index end
   end
-  Activity.mark_active(Days.today, stayed)
+  Activity.mark_active(Days.today, new)
 end
 
 return Activity

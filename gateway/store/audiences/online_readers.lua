@@ -1,4 +1,5 @@
 -- A team's readers who are online. A script that uses it ends by deleting SCRATCH.
+local Bits = include('bits')
 local Indexes = include('indexes')
 local Online = {}
 
@@ -9,7 +10,7 @@ function Online.readers(team)
   call('DEL', Online.SCRATCH)
   if Indexes.is_sparse(readers) then
     local listed = call('SMEMBERS', readers)
-    call_sliced('SADD', Online.SCRATCH, Indexes.where(listed, Indexes.read_bits(online, listed), 1))
+    call_sliced('SADD', Online.SCRATCH, Bits.where(listed, Bits.read(online, listed), 1))
   else
     Indexes.combine('AND', Online.SCRATCH, readers, online)
   end

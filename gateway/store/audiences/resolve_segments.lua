@@ -3,6 +3,7 @@
 -- args.resume  how far the last call got with the first of them
 -- Returns {where to resume the last segment or 0, then per segment what `intersect` gives}.
 local Attachment = include('presence/attachment')
+local Bits = include('bits')
 local Buckets = include('segments/buckets')
 local Budget = include('budget')
 local Days = include('activity/days')
@@ -24,7 +25,7 @@ local kinds = {}
 
 function kinds.flag(segment)
   local name = Flags.key(segment.name)
-  if segment.among then return {Indexes.where(segment.among, Indexes.read(name, segment.among), 1)} end
+  if segment.among then return {Bits.where(segment.among, Indexes.read(name, segment.among), 1)} end
   return Resolver.intersect(name, within)
 end
 
@@ -32,11 +33,11 @@ function kinds.bucket(segment)
   local experiment = Buckets.load_experiment(segment.experiment)
   local code = Buckets.code_of(experiment, segment.name)
   if not code then return {{}} end
-  if segment.among then return {Indexes.where(segment.among, Buckets.read_codes(experiment, segment.among), code)} end
+  if segment.among then return {Bits.where(segment.among, Buckets.read_codes(experiment, segment.among), code)} end
   local planes, bits = Buckets.planes_of(experiment), {}
   for plane in ipairs(planes) do bits[plane] = Buckets.bit_of(code, plane) end
-  Indexes.combine('AND', Resolver.SCRATCH, unpack(Indexes.where(planes, bits, 1)))
-  local unset = Indexes.where(planes, bits, 0)
+  Indexes.combine('AND', Resolver.SCRATCH, unpack(Bits.where(planes, bits, 1)))
+  local unset = Bits.where(planes, bits, 0)
   if #unset == 0 then return Resolver.intersect(Resolver.SCRATCH, within) end
   Indexes.combine('OR', SPARE, unpack(unset))
   Indexes.subtract(SPARE, Resolver.SCRATCH, SPARE)
@@ -62,7 +63,7 @@ function kinds.near(segment, from)
     local hits = call('GEOSEARCH', places, 'FROMLONLAT', segment.longitude, segment.latitude,
       'BYRADIUS', segment.meters, 'm')
     Budget.spend(20 + #hits + call('ZCARD', places) / 8)
-    if within and #hits > 0 then hits = Indexes.where(hits, Indexes.read_bits(within, hits), 1) end
+    if within and #hits > 0 then hits = Bits.where(hits, Bits.read(within, hits), 1) end
     for _, index in ipairs(hits) do found[#found + 1] = index end
     if Budget.is_spent() and run < last then return {found}, run + 1 end
   end

@@ -1,4 +1,5 @@
 -- The step that turns a team or a segment into an audience. A script that uses it ends by deleting SCRATCH.
+local Bits = include('bits')
 local Budget = include('budget')
 local Indexes = include('indexes')
 local Resolver = {}
@@ -11,7 +12,7 @@ Resolver.SCRATCH = key('scratch')
 function Resolver.intersect(readers, among)
   if Indexes.is_sparse(readers) then
     local listed = call('SMEMBERS', readers)
-    return {among and Indexes.where(listed, Indexes.read_bits(among, listed), 1) or listed}
+    return {among and Bits.where(listed, Bits.read(among, listed), 1) or listed}
   end
   if among then
     call('BITOP', 'AND', Resolver.SCRATCH, readers, among)

@@ -5,33 +5,38 @@
 local Activity = include('activity/activity')
 local Attachment = include('presence/attachment')
 local Budget = include('budget')
-local Graph = include('access/graph')
-local Listing = include('access/listing')
 local Presence = include('presence/presence')
-local Revocations = include('tenants/revocations')
 local Tenant = include('tenant')
 
 Attachment.require()
-local answers, ids, indexes = {}, {}, {}
+local attachment, answers, runs, leaving = args.attachment, {}, {}, args.leaving
 
-for i, query in ipairs(args.queries) do
-  local refusal, revoked_until = false, 0
-  if query.issued_at then refusal, revoked_until = Revocations.check(query.user, query.issued_at) end
-  local user = not refusal and (query.issued_at and Graph.find_or_create_user or Graph.find_user)(query.user)
-  if user and query.issued_at then ids[#ids + 1], indexes[#indexes + 1] = user.id, user.index end
-  answers[i] = {user and user.index or -1, refusal or '', revoked_until}
-  for _, part in ipairs(user and Listing.page(user, query, query.resume) or {}) do table.insert(answers[i], part) end
-  Budget.spend(5)
-  if Budget.is_spent() then break end
+if #args.queries > 0 then
+  local Graph, Listing = include('access/graph'), include('access/listing')
+  local ids, indexes = {}, {}
+  for i, query in ipairs(args.queries) do
+    local refusal, revoked_until = false, 0
+    if query.issued_at and Tenant.number('revoked') > 0 then
+      refusal, revoked_until = include('tenants/revocations').check(query.user, query.issued_at)
+    end
+    local user = not refusal and (query.issued_at and Graph.find_or_create_user or Graph.find_user)(query.user)
+    if user and query.issued_at then ids[#ids + 1], indexes[#indexes + 1] = user.id, user.index end
+    answers[i] = user and {user.index, '', revoked_until, unpack(Listing.page(user, query, query.resume))}
+      or {-1, refusal or '', revoked_until}
+    Budget.spend(5)
+    if Budget.is_spent() then break end
+  end
+  Presence.arrive(attachment.name, indexes, ids)
+  Activity.note_visits(indexes)
+  runs = Listing.runs
+
+  local returned = #leaving > 0 and set_of(indexes)
+  for i = #leaving, 1, -1 do
+    if returned[leaving[i]] then table.remove(leaving, i) end
+  end
 end
-Presence.arrive(args.attachment.name, indexes, ids)
+Presence.release(attachment.name, leaving, attachment.draining)
+Activity.note_visits(leaving, true)
 
-local returned, leaving = set_of(indexes), {}
-for _, index in ipairs(args.leaving) do
-  if not returned[index] then leaving[#leaving + 1] = index end
-end
-Presence.release(args.attachment.name, leaving, args.attachment.draining)
-Activity.note_visits(indexes, leaving)
-
-if #answers > 0 then Tenant.emit('marker', args.attachment.name, args.marker) end
-return reply({answers, Listing.runs})
+if #answers > 0 then Tenant.emit('marker', attachment.name, args.marker) end
+return reply({answers, runs})

@@ -1,5 +1,4 @@
 -- A node's attachment to a tenant, named "<node>.<number>". It has a bitmap of its online users.
-local History = include('access/history')
 local Tenant = include('tenant')
 local Attachment = {}
 
@@ -11,9 +10,14 @@ end
 
 -- Refuses an attachment that was cleared away, or that knows of writes which Redis has lost.
 function Attachment.require()
-  local attachment = args.attachment
-  if not Tenant.record or call('HGET', Attachment.KEY, attachment.name) ~= 'live'
-    or Tenant.number('seq') < attachment.seq or History.is_lost(attachment.change) then
+  local attachment, record = args.attachment, Tenant.record
+  if record then -- these two fields spare a connect the reading of the whole record
+    local change, direct = unpack(call('HMGET', Tenant.KEY, 'change', 'direct'))
+    record.change, record.direct = change, direct or 0
+  end
+  if not record or call('HGET', Attachment.KEY, attachment.name) ~= 'live'
+    or record.seq < attachment.seq
+    or record.change ~= attachment.change and include('access/history').is_lost(attachment.change) then
     refuse('DETACHED', 'Redis no longer has the state that this node was following.')
   end
   return key('attachment-users', attachment.name)

@@ -2,9 +2,7 @@
 -- A draining node moves its users to the attachment "<node>.away", which has no sockets. It keeps them online until
 -- they connect again, or until the node's lease ends.
 local Attachment = include('presence/attachment')
-local Events = include('events/events')
-local Graph = include('access/graph')
-local Indexes = include('indexes')
+local Bits = include('bits')
 local Tenant = include('tenant')
 local Presence = {}
 
@@ -12,7 +10,7 @@ local ONLINE = key('online-users')
 
 local function announce(kind, ids)
   if #ids == 0 then return end
-  Events.record(kind, cjson.encode({users = ids}))
+  include('events/events').record(kind, '{"users":' .. cjson.encode(ids) .. '}')
   Tenant.emit('presence', ids)
 end
 
@@ -22,7 +20,7 @@ end
 
 -- Those of the indexes whose bit in the attachment is clear.
 local function not_in(attachment, indexes)
-  return Indexes.where(indexes, Indexes.read_bits(key('attachment-users', attachment), indexes), 0)
+  return Bits.where(indexes, Bits.read(key('attachment-users', attachment), indexes), 0)
 end
 
 -- The nodes on which the user with that index has a socket.
@@ -41,7 +39,7 @@ function Presence.without_socket(indexes)
   for _, attachment in ipairs(attachments) do
     if not is_away(attachment) then with_sockets[#with_sockets + 1] = attachment end
   end
-  if #with_sockets == #attachments then return Indexes.where(indexes, Indexes.read_bits(ONLINE, indexes), 0) end
+  if #with_sockets == #attachments then return Bits.where(indexes, Bits.read(ONLINE, indexes), 0) end
   for _, attachment in ipairs(with_sockets) do indexes = not_in(attachment, indexes) end
   return indexes
 end
@@ -49,29 +47,30 @@ end
 -- `ids` are those of the users with these indexes.
 function Presence.arrive(attachment, indexes, ids)
   if #indexes == 0 then return end
-  Indexes.write_bits(key('attachment-users', attachment), indexes, '1')
-  local was_online = Indexes.write_bits(ONLINE, indexes, '1')
-  local came = Indexes.where(ids, was_online, 0)
+  Bits.write(key('attachment-users', attachment), indexes, '1')
+  local was_online = Bits.write(ONLINE, indexes, '1')
+  local came = Bits.where(ids, was_online, 0)
   announce('online', came)
   if #came == #ids then return end
-  local perhaps_away = Indexes.where(indexes, was_online, 1)
+  local perhaps_away = Bits.where(indexes, was_online, 1)
   for _, other in ipairs(call('HKEYS', Attachment.KEY)) do
-    if is_away(other) then Indexes.write_bits(key('attachment-users', other), perhaps_away, '0') end
+    if is_away(other) then Bits.write(key('attachment-users', other), perhaps_away, '0') end
   end
 end
 
 function Presence.release(attachment, indexes, is_draining)
   if #indexes == 0 then return end
-  local was_here = Indexes.write_bits(key('attachment-users', attachment), indexes, '0')
+  local was_here = Bits.write(key('attachment-users', attachment), indexes, '0')
   if is_draining then
     local away = Attachment.node_of(attachment) .. '.away'
     call('HSET', Attachment.KEY, away, 'away')
-    return Indexes.write_bits(key('attachment-users', away), Indexes.where(indexes, was_here, 1), '1')
+    return Bits.write(key('attachment-users', away), Bits.where(indexes, was_here, 1), '1')
   end
   for _, other in ipairs(call('HKEYS', Attachment.KEY)) do
     if other ~= attachment and #indexes > 0 then indexes = not_in(other, indexes) end
   end
-  announce('offline', Graph.ids_at(Indexes.where(indexes, Indexes.write_bits(ONLINE, indexes, '0'), 1)))
+  local went = Bits.where(indexes, Bits.write(ONLINE, indexes, '0'), 1)
+  if #went > 0 then announce('offline', include('access/graph').ids_at(went)) end
 end
 
 return Presence

@@ -1,9 +1,9 @@
 -- A user's bucket is a small number, its code, with 0 for unassigned. Bit n of every user's code is kept in one
 -- bitmap, plane n. So up to three buckets take two bits a user, and a further bucket moves nothing.
 -- The hash `experiments` holds for each {bucket names, users in each}, both by code.
+local Bits = include('bits')
 local Epochs = include('epochs')
 local Growth = include('segments/growth')
-local Indexes = include('indexes')
 local Tenant = include('tenant')
 local Buckets = {}
 
@@ -38,7 +38,7 @@ function Buckets.read_codes(experiment, indexes)
   local codes = {}
   for i = 1, #indexes do codes[i] = 0 end
   for plane, name in ipairs(Buckets.planes_of(experiment)) do
-    for i, value in ipairs(Indexes.read_bits(name, indexes)) do codes[i] = codes[i] + value * 2 ^ (plane - 1) end
+    for i, value in ipairs(Bits.read(name, indexes)) do codes[i] = codes[i] + value * 2 ^ (plane - 1) end
   end
   return codes
 end
@@ -57,10 +57,10 @@ function Buckets.write_codes(experiment, indexes, old, new)
   for plane, name in ipairs(Buckets.planes_of(experiment)) do
     local steps = {}
     for i = 1, #indexes do steps[i] = Buckets.bit_of(new[i], plane) - Buckets.bit_of(old[i], plane) end
-    local raised = Indexes.where(indexes, steps, 1)
+    local raised = Bits.where(indexes, steps, 1)
     Growth.make_room(name, raised)
-    Indexes.write_bits(name, raised, '1')
-    Indexes.write_bits(name, Indexes.where(indexes, steps, -1), '0')
+    Bits.write(name, raised, '1')
+    Bits.write(name, Bits.where(indexes, steps, -1), '0')
   end
   call('HSET', Epochs.key('experiments'), experiment.name, cmsgpack.pack({experiment.buckets, counts}))
   Tenant.emit('segment', experiment.name, experiment.buckets, moved)

@@ -1,4 +1,5 @@
 -- A flag is a set of indexes. The hash `flags` names those that anyone has, with how many do.
+local Bits = include('bits')
 local Epochs = include('epochs')
 local Growth = include('segments/growth')
 local Indexes = include('indexes')
@@ -16,7 +17,7 @@ end
 
 function Flags.change(flag, indexes, on)
   local name = Flags.key(flag)
-  local changed = Indexes.where(indexes, Indexes.read(name, indexes), on and 0 or 1)
+  local changed = Bits.where(indexes, Indexes.read(name, indexes), on and 0 or 1)
   if #changed == 0 then return end
   if on then
     local was_sparse = Indexes.is_sparse(name)

@@ -1,5 +1,6 @@
 -- args.queries holds {team, indexes}. Returns for each the {index, id} of those who read the team and are online.
 local Attachment = include('presence/attachment')
+local Bits = include('bits')
 local Graph = include('access/graph')
 local Indexes = include('indexes')
 
@@ -7,8 +8,8 @@ Attachment.require()
 local ONLINE, answers = key('online-users'), {}
 for i, query in ipairs(args.queries) do
   local team, indexes, found = query[1], query[2], {}
-  local online = Graph.is_granted(team) and Indexes.where(indexes, Indexes.read_bits(ONLINE, indexes), 1) or {}
-  for _, index in ipairs(Indexes.where(online, Indexes.read(key('teams', team), online), 1)) do
+  local online = Graph.is_granted(team) and Bits.where(indexes, Bits.read(ONLINE, indexes), 1) or {}
+  for _, index in ipairs(Bits.where(online, Indexes.read(key('teams', team), online), 1)) do
     local id = Graph.id_at(index)
     found[#found + 1] = id and {index, id} or nil
   end
