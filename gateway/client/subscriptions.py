@@ -117,7 +117,7 @@ class Subscriptions:
 
     def is_repeat(self, frame: Frame) -> bool:
         """Whether the reader has had this message. A catch-up that a break cut short starts over, and repeats some."""
-        if "data" not in frame:
+        if "data" not in frame and frame["op"] != "retracted":
             return False
         place, is_repeat = frame.get("position", frame.get("cursor")), False
         for catch_up in self._catch_ups:

@@ -106,6 +106,10 @@ class Kicked(_Change, tag="kick"):
     """None for the whole tenant."""
 
 
+class Withdrawn(_Change, tag="withdrawn"):
+    """Messages have left the log or the events. Only its stamp matters to a node."""
+
+
 class SegmentChanged(AnyEvent, tag="segment"):
     name: str
     buckets: list[str]
@@ -155,6 +159,7 @@ ChannelEvent = (
     | Typing
     | AccessChanged
     | Kicked
+    | Withdrawn
     | SegmentChanged
     | PresenceChanged
     | HereChanged

@@ -56,11 +56,14 @@ _encode = msgspec.json.Encoder().encode
 
 def message(content: Message, team: str | None, catching_up: bool = False, repeat: Repeat = "") -> Payload:
     """A `repeat`, or a frame for a socket `catching_up` on subscriptions, has a `position` in place of a `cursor`."""
+    data: msgspec.Raw | None
     sender, cursor, data = content.sender, content.cursor, content.data
-    op = "user_message" if sender else "message"
+    op, size = "user_message" if sender else "message", len(data)
+    if content.is_retraction:
+        op, data = "retracted", None
     if catching_up or repeat:
-        return Payload(_encode(_Message(op, sender, team, content.id, "", cursor, repeat, data)), "", len(data))
-    return Payload(_encode(_Message(op, sender, team, content.id, cursor, "", "", data)), cursor, len(data))
+        return Payload(_encode(_Message(op, sender, team, content.id, "", cursor, repeat, data)), "", size)
+    return Payload(_encode(_Message(op, sender, team, content.id, cursor, "", "", data)), cursor, size)
 
 
 def welcome(tenant: str, user: str, teams: Iterable[str], cursor: str, **more: object) -> Payload:

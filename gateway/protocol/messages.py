@@ -14,18 +14,24 @@ from gateway.protocol.segments import Narrowing, parse_narrowing
 _Ids = list[str | int] | None
 
 
-class RawJson(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    """A message as `PUBLISH` takes it. A null counts as an absent field."""
+class Audience(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
+    """The fields of a message's JSON that say whom it is for."""
 
-    data: msgspec.Raw
     teams: _Ids = None
     users: _Ids = None
     all: bool | None = None
     exclude: _Ids = None
     only: tuple[str, ...] | None = None
     unless: tuple[str, ...] | None = None
-    id: str | int | None = None
     tab: str | int | None = None
+
+
+class RawJson(Audience, forbid_unknown_fields=True, gc=False):
+    """A message as `PUBLISH` takes it. A null counts as an absent field."""
+
+    data: msgspec.Raw
+    id: str | int | None = None
+    author: str | int | None = None
 
 
 class MessageJson(RawJson, gc=False):
@@ -37,6 +43,9 @@ class MessageJson(RawJson, gc=False):
 
 class _StoredJson(MessageJson, forbid_unknown_fields=False, gc=False):
     """A newer version may have written fields that this one does not know."""
+
+    retracts: str | None = None
+    """Makes it the announcement that the message with its id, by this user or "" for a backend, was withdrawn."""
 
 
 class _Targets(msgspec.Struct):
@@ -57,12 +66,15 @@ class Message(msgspec.Struct, gc=False):
     tab: str | None = None
     durable: bool = False
     notify_offline: bool = False
+    author: str | None = None
     sender: str = ""
     """Once it is published: the user who sent it, unless a backend did."""
     cursor: str = ""
     """Once it is logged."""
     unreadable: bool = False
     """It was stored in a form that this version cannot read, so its recipients get a gap in its place."""
+    is_retraction: bool = False
+    """It has no data, and says that the message with its `id` and `sender` was withdrawn."""
 
 
 _RAW = msgspec.json.Decoder(RawJson)
@@ -86,11 +98,22 @@ def parse_message(payload: bytes, limits: Limits) -> Message:
 
 def parse_accepted(body: str) -> Message:
     """A message that its publisher checked. It was acknowledged, so no limit of this process may drop it."""
-    return _normalise_full(_STORED.decode(body), None)
+    message = _normalise_full(fields := _STORED.decode(body), None)
+    if fields.retracts is not None:
+        message.data, message.sender, message.is_retraction = msgspec.Raw(), fields.retracts, True
+    return message
+
+
+def retraction(audience: Audience, id: str, sender: str) -> str:
+    """The stored form of the announcement that a message was withdrawn."""
+    fields = _StoredJson(msgspec.Raw(b"null"), id, retracts=sender, **msgspec.structs.asdict(audience))
+    return msgspec.json.encode(fields).decode()
 
 
 def parse_stored(body: str) -> Message:
     """As `parse_accepted`, but it never fails. An `unreadable` message is for its targets, or else for all."""
+    if not body:  # it was withdrawn, and is for nobody
+        return Message(msgspec.Raw())
     try:
         return parse_accepted(body)
     except (ValueError, RecursionError):
@@ -105,6 +128,8 @@ def _normalise_full(fields: MessageJson, limits: Limits | None) -> Message:
     message = _normalise(fields, limits)
     message.durable = fields.durable is not False
     message.notify_offline = bool(fields.notify_offline)
+    if fields.author is not None:
+        message.author = parse_id(fields.author, "author")
     return message
 
 

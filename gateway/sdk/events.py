@@ -96,7 +96,7 @@ class Events:
         lease_ms = math.ceil(1000 * takeover * (1 + _BUFFERED_SHARE))
         self._terms = events.Terms(parse_id(group, "consumer group"), [*wanted], lease_ms)
         chosen = None if tenants is None else {*map(parse_tenant, parse_ids(tenants, "tenant"))}
-        self._notifier = EventNotifier(store, chosen, self._mark_due)
+        self._notifier = EventNotifier(store, chosen, self._mark_due, self._distrust_loan)
         self._listening: asyncio.Task[Misconfigured] | None = None
         self._fetching: asyncio.Task[None] | None = None
         self._due = _DueTenants()
@@ -105,6 +105,8 @@ class Events:
         self._closed = False
         # What is left of the latest loan, which is all of one tenant.
         self._buffered: deque[Event] = deque()
+        self._loan_tenant: str | None = None
+        """None once events have been withdrawn there, which the loan may hold."""
         self._loan_deadline = 0
         self._fresh_until = 0.0
 
@@ -171,7 +173,11 @@ class Events:
 
     def _may_go_on(self) -> bool:
         """Whether the application may have more of the fetched events."""
-        return time.monotonic() <= self._fresh_until and not self._due.is_turn_over()
+        return bool(self._loan_tenant) and time.monotonic() <= self._fresh_until and not self._due.is_turn_over()
+
+    def _distrust_loan(self, tenant: str) -> None:
+        if tenant == self._loan_tenant:
+            self._loan_tenant = None
 
     async def _start(self) -> asyncio.Task[Misconfigured] | None:
         if not self._listening:
@@ -204,7 +210,7 @@ class Events:
 
     async def _take(self, tenant: str) -> float | None:
         """Returns the seconds after which to look at the tenant again."""
-        store = self._store
+        store, self._loan_tenant = self._store, tenant
         # One attempt, so that a tenant in trouble does not keep the consumer from the others.
         loan = await events.take(await store.pin(tenant), self._terms)
         self._buffered.extend([parse_backend_event(tenant, *entry) for entry in sorted(loan.entries, key=_number)])

@@ -75,7 +75,7 @@ function Tenant.drop()
   end
   call('UNLINK', Tenant.KEY, Tenant.USERS, Tenant.GROUPS, Tenant.GRANTS, key('log'), key('access-log'),
     key('message-ids'), key('changes'), key('attachments'), key('online-users'), key('versions'), key('revoking'),
-    key('settling'))
+    key('settling'), key('log', 'rewritten'))
 end
 
 function Tenant.create()
@@ -90,6 +90,8 @@ function Tenant.create()
   Tenant.save({format = Tenant.FORMAT, server = args.server, epoch = epoch, born = now, change = '', removal = ''})
   Tenant.save_head()
   include('tenants/revocations').note_newest()
+  local kept = call('XREVRANGE', key('events'), '+', '-', 'COUNT', 1)[1] -- see withdrawal/index.lua
+  if kept then Tenant.save({unindexed_event = string.match(kept[1], '%d+$')}) end
   -- No id is empty, so these keep the keys in existence without naming anyone.
   call('HSET', Tenant.USERS, '', '')
   call('HSET', Tenant.GROUPS, '', '')

@@ -105,13 +105,13 @@ class Delivery:
                     self._fanout.broadcast(sockets, frames.typing(item.team, item.user), skipped)
             case Checkpoint():
                 self._fanout.broadcast(self._rule.roster.sockets, frames.pong(self.cursor))
-            case events.AccessChanged() | events.Kicked():
+            case events.AccessChanged() | events.Kicked() | events.Withdrawn():
                 if item.previous != seen.change:
                     raise Restarted("Redis has lost changes of access.")
                 seen.change = item.stamp
                 if isinstance(item, events.Kicked):
                     yield from self._kick(item.user)
-                elif not seen.stale:
+                elif isinstance(item, events.AccessChanged) and not seen.stale:
                     yield from self._observer.apply(item)
                     yield from self._access.apply(item.deltas)
             case (

@@ -11,11 +11,13 @@
 --   kinds      a tally for each, with the number of its last `dropped` entry, and the set of its `heavy` users
 -- A tally has `count`, `bytes`, and the id `swept` up to which none of its entries is left. SHARES has one for each
 -- user's sends of each kind, under a hash that keeps no erased id.
+-- WITHDRAWN has the ids of withdrawn events, by number, so that their absence is not taken for a loss.
 local Events = include('events/events')
 local Memory = include('messages/memory')
 local Ledger = {}
 
 local SHARES, ENTRY_OVERHEAD, MOST_CREDIT, FAIR_SHARE = key('event-shares'), 32, 128 * 1024, 1 / 8
+local WITHDRAWN, MOST_WITHDRAWN = key('events-withdrawn'), 100000
 local stream, keep, shares, share_names = Events.stream(), Events.retention(), {}, {send = {}, live = {}}
 local ledger = cmsgpack.unpack(call('HGET', Events.STATE, 'ledger') or '')
 -- Trimming has a budget of its own, so that it neither starves nor is starved by the script that records an event.
@@ -51,6 +53,11 @@ function Ledger.read(from, to, count)
     work = work + 3 + #entries[i].data / 500
   end
   return entries, work
+end
+
+-- How many events have been withdrawn after the number `after`, up to `last`.
+function Ledger.count_withdrawn(after, last)
+  return call('ZCOUNT', WITHDRAWN, string.format('(%d', after), string.format('%d', last))
 end
 
 local function read_after(id, count)
@@ -103,6 +110,13 @@ local function drop_entry(entry, ids)
   work_left = work_left - 3
 end
 
+-- The stream has no event after the number `after`, up to `last`.
+local function note_missing(after, last)
+  after = math.max(after, ledger.explained)
+  local is_lost = last > after and Ledger.count_withdrawn(after, last) < last - after
+  if is_lost then ledger.gap = math.max(ledger.gap, last) end
+end
+
 -- Each of the next three does a slice of its job, and returns whether it has finished.
 local function count_new_entries()
   local counted = number_of(ledger.through)
@@ -112,14 +126,14 @@ local function count_new_entries()
     just_written[counted] = nil
     for _, entry in ipairs(entries) do
       local number = number_of(entry.id)
-      if number > math.max(counted, ledger.explained) + 1 then ledger.gap = math.max(ledger.gap, number - 1) end
+      note_missing(counted, number - 1)
       count_entry(entry, 1)
       ledger.through, ledger.unchecked, counted = entry.id, ledger.unchecked + #entry.data, number
     end
     if #entries > 0 then
       ledger.oldest_at = math.min(ledger.oldest_at, (Ledger.parse_id(entries[1].id)))
     else
-      if stream.seq > ledger.explained then ledger.gap = stream.seq end
+      note_missing(counted, stream.seq)
       ledger.through, counted = string.format('%d-%d', stream.at, stream.seq), stream.seq
     end
   end
@@ -232,6 +246,23 @@ function Ledger.trim_after_writing(kind, ids, texts)
   Ledger.trim(true)
 end
 
+-- Deletes these entries of `Ledger.read`, so that no consumer misses them.
+function Ledger.withdraw(entries)
+  for _, entry in ipairs(entries) do
+    local number = number_of(entry.id)
+    if call('XDEL', Events.KEY, entry.id) == 1 and ledger and number <= number_of(ledger.through) then
+      count_entry(entry, -1)
+    end
+    call('ZADD', WITHDRAWN, number, entry.id)
+  end
+  for _, id in ipairs(call('ZRANGE', WITHDRAWN, 0, #entries)) do
+    if Ledger.parse_id(id) < now - 2 * keep.ms then call('ZREM', WITHDRAWN, id) end
+  end
+  call('ZREMRANGEBYRANK', WITHDRAWN, 0, -math.max(keep.count, MOST_WITHDRAWN) - 1)
+  call('PEXPIRE', WITHDRAWN, 2 * keep.ms) -- it outlasts the stream
+  if ledger then save(false) end
+end
+
 -- Whether an event of one of these kinds, with a number above `seq`, may have been dropped.
 function Ledger.has_dropped(kinds, seq)
   if not ledger then return false end
@@ -244,7 +275,8 @@ end
 -- Whether the stream may still have the event with this time and number.
 function Ledger.holds(kind, at, number)
   local tally = ledger and ledger.kinds[kind]
-  if not ledger or number > math.max(ledger.gap, tally and tally.dropped or 0) then return true end
+  local may_be_dropped = ledger and number <= math.max(ledger.gap, tally and tally.dropped or 0)
+  if not may_be_dropped and at > now - keep.ms then return true end
   local id = string.format('%d-%d', at, number)
   return call('XRANGE', Events.KEY, id, id)[1] ~= nil
 end

@@ -26,16 +26,28 @@ function Missed.recipients_key(name)
   return key('missed-jobs', name .. ':users')
 end
 
+-- Lets a retraction find a job of an earlier format.
+local function index(job)
+  local Ids, id = include('messages/ids'), string.match(job.fields, '^"message_id":(".-"),"data":')
+  job.id_digest = Ids.digest('', cjson.decode(id or string.match(job.fields, ':(.*)')))
+  Ids.add_older(job.id_digest, {0, 0, '', 0, job.name})
+  include('messages/id_sweep').set_expiry()
+  call('SET', key('missed-jobs', job.name), cmsgpack.pack(job), 'KEEPTTL')
+end
+
 function Missed.load(name)
   local packed = Tenant.record and call('GET', key('missed-jobs', name))
   Budget.spend(10 + #(packed or '') / 100)
   local job = packed and cmsgpack.unpack(packed)
-  return job and job.epoch == Tenant.record.epoch and job
+  if not job or job.epoch ~= Tenant.record.epoch then return false end
+  if not job.id_digest and string.find(job.fields, '^"message_id":"') then index(job) end
+  return job
 end
 
+-- Returns whether there was such a job.
 function Missed.delete(name)
-  call('UNLINK', key('missed-jobs', name), Missed.recipients_key(name))
   call('ZREM', Missed.DUE, name)
+  return call('UNLINK', key('missed-jobs', name), Missed.recipients_key(name)) > 0
 end
 
 -- Stores the job, or deletes it if nobody is left. While it has work to do, others leave it to its worker for a moment.
@@ -111,7 +123,8 @@ local function report_page(job, pages)
   if #ids > 0 then
     table.sort(ids)
     local cursor = cjson.encode(job.cursor or cjson.null)
-    pages[#pages + 1] = '{"users":' .. cjson.encode(ids) .. ',"cursor":' .. cursor .. ',' .. job.fields .. '}'
+    local fields = (job.author and ',"author":' .. cjson.encode(job.author) or '') .. ',' .. job.fields
+    pages[#pages + 1] = '{"users":' .. cjson.encode(ids) .. ',"cursor":' .. cursor .. fields .. '}'
     if job.id_digest then pages.jobs[#pages] = job end
     Budget.spend(50 + 4 * #ids + #job.fields / 100)
   end

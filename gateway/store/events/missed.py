@@ -64,6 +64,8 @@ def describe(message: Message) -> Job:
             "exclude": message.exclude,
         },
     }
+    if message.author:
+        job["author"] = message.author
     return job | {"narrowing": msgspec.to_builtins(message.narrowing)} if message.narrowing else job
 
 

@@ -18,12 +18,22 @@ _CHECKS_PER_CLEARING = 3
 
 
 class EventNotifier:
-    """Calls `on_news` for each tenant that has new events: for all at the start, and when news may have been lost."""
+    """Calls `on_news` for each tenant that has new events: for all at the start, and when news may have been lost.
 
-    def __init__(self, store: Store, tenants: Collection[str] | None, on_news: Callable[[str], None]) -> None:
+    Calls `on_withdrawal` for a tenant of which events have been withdrawn.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        tenants: Collection[str] | None,
+        on_news: Callable[[str], None],
+        on_withdrawal: Callable[[str], None],
+    ) -> None:
         self._store = store
         self._tenants = tenants
         self._on_news = on_news
+        self._on_withdrawal = on_withdrawal
         self._watched: set[Address] = set()
         self._listening: set[Address] = set()
         self._failure: Misconfigured | None = None
@@ -50,7 +60,7 @@ class EventNotifier:
         store = self._store
         try:
             with closing(await ChannelLink.open(address, store.links.options, store.links.deadline)) as listener:
-                listener.on_message = lambda tenant: self._notify(tenant.decode(errors="replace"))
+                listener.on_message = self._hear
                 await listener.call("SUBSCRIBE", f"{store.keys.prefix}events")
                 self._listening.add(address)
                 layout, checks = None, itertools.count(1)
@@ -78,6 +88,10 @@ class EventNotifier:
                     self._notify(tenant)
         for tenant in self._tenants or ():
             self._notify(tenant)
+
+    def _hear(self, notice: bytes) -> None:
+        tenant, _, withdrawn = notice.decode(errors="replace").partition("\n")
+        self._on_withdrawal(tenant) if withdrawn else self._notify(tenant)
 
     def _notify(self, tenant: str) -> None:
         if self._tenants is None or tenant in self._tenants:

@@ -42,12 +42,18 @@ for _, id in ipairs(call('ZRANGE', LOANS, '-inf', now, 'BYSCORE', 'LIMIT', 0, ar
     lend_notice(id)
   else
     local entry = read(id, id, 1)[1]
-    if entry then lend(id, entry.kind, entry.data) else lost = lost + call('ZREM', LOANS, id) end
+    if entry then
+      lend(id, entry.kind, entry.data)
+    else
+      local _, number = Ledger.parse_id(id)
+      lost = lost + call('ZREM', LOANS, id) - Ledger.count_withdrawn(number - 1, number)
+    end
   end
 end
 
 local start = Consumers.position(args.group)
-local position, seq, skipped = start, select(2, Ledger.parse_id(start)), 0
+local _, start_seq = Ledger.parse_id(start)
+local position, seq, skipped = start, start_seq, 0
 local has_dropped = Ledger.has_dropped(args.kinds, seq) or wanted.send and Ledger.has_dropped({'live'}, seq)
 local is_blocked = args.ordered and exists(LOANS)
 while seq < stream.seq and not is_full() and not is_blocked do
@@ -66,7 +72,7 @@ while seq < stream.seq and not is_full() and not is_blocked do
   end
 end
 if position ~= start then Consumers.set_position(args.group, position) end
-if has_dropped then lost = lost + skipped end
+if has_dropped then lost = lost + skipped - Ledger.count_withdrawn(start_seq, seq) end
 if lost > 0 then lend_notice(now .. '-0-trimmed-' .. call('HINCRBY', Events.STATE, 'serial', 1) .. '-' .. lost) end
 
 local function soonest(name)

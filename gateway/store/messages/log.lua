@@ -1,7 +1,10 @@
 -- The log of durable messages. An entry is one `logged` event, with the id "<its last seq>-<time in ms>".
 -- An append only spends the log's credit. When that or its time runs out, log_trimming.lua holds it to its bounds.
+-- A stream's entry cannot change, so one that a withdrawal has rewritten moves to the sorted set REWRITTEN, under its
+-- last seq. The tenant's `rewritten` is the highest of those.
 local Tenant = include('tenant')
 local Log = {KEY = key('log'), CREDIT_PER_MESSAGE = 1024} -- beside its bytes; more than an entry adds to a message
+Log.REWRITTEN = key('log', 'rewritten')
 
 function Log.retention()
   return {
@@ -9,6 +12,18 @@ function Log.retention()
     messages = tonumber(Tenant.record.keep_messages) or 100000,
     bytes = tonumber(Tenant.record.keep_bytes) or 64 * 1024 * 1024,
   }
+end
+
+local function add_rewritten(entries, from, to, count)
+  if not exists(Log.KEY) then return call('UNLINK', Log.REWRITTEN) end -- the stream was evicted
+  to = entries[tonumber(count)] and entries[#entries].last or to == '+' and '+inf' or to
+  local found = call('ZRANGE', Log.REWRITTEN, from, to, 'BYSCORE', 'LIMIT', 0, count)
+  for _, packed in ipairs(found) do
+    local last, at, event = cmsgpack.unpack(packed)
+    entries[#entries + 1] = {last = last, at = at, event = event}
+  end
+  if #found > 0 then table.sort(entries, function(one, other) return one.last < other.last end) end
+  for i = #entries, count + 1, -1 do entries[i] = nil end
 end
 
 -- Up to `count` entries whose last seq is from `from` to `to`, each as {last, at, event}. All reading goes through it.
@@ -20,20 +35,35 @@ function Log.entries(from, to, count)
     while fields[place] and fields[place] ~= 'event' do place = place + 2 end
     entries[i] = {last = tonumber(last), at = tonumber(at), event = fields[place + 1] or ''}
   end
+  if tonumber(from) <= Tenant.number('rewritten') then add_rewritten(entries, from, to, count) end
   return entries
 end
 
--- `senders` names the user who sent each message, or is '' if a backend sent them all. The caller saves the head.
-function Log.append(senders, bodies, tag)
+-- Gives one of `Log.entries` another event. The caller saves the head.
+function Log.rewrite(entry, event)
+  local last, record = string.format('%d', entry.last), Tenant.record
+  call('XDEL', Log.KEY, string.format('%d-%d', entry.last, entry.at))
+  call('ZREMRANGEBYSCORE', Log.REWRITTEN, last, last)
+  call('ZADD', Log.REWRITTEN, last, cmsgpack.pack(entry.last, entry.at, event))
+  call('PEXPIREAT', Log.REWRITTEN, math.max(record.log_due, now) + Log.retention().ms)
+  record.log_bytes = record.log_bytes + #event - #entry.event
+  if entry.last > Tenant.number('rewritten') then Tenant.save({rewritten = entry.last}) end
+end
+
+-- `senders` names the user who sent each message, or is '' if a backend sent them all. `authors` has the author of
+-- each or false, and may be nil. The caller saves the head.
+function Log.append(senders, bodies, tag, authors)
   local record, count, size = Tenant.record, #bodies, 0
   for i = 1, count do size = size + #bodies[i] end
   record.log_credit = record.log_credit - size - count * Log.CREDIT_PER_MESSAGE
   local is_due = record.log_credit < 0 or now >= record.log_due
   local checkpoint = is_due and include('messages/log_trimming').is_checkpoint(count, size)
-  local event = cmsgpack.pack({'logged', record.epoch, record.seq + 1, record.tag, tag, checkpoint, senders, bodies})
+  local event =
+    cmsgpack.pack({'logged', record.epoch, record.seq + 1, record.tag, tag, checkpoint, senders, bodies, authors})
   local id = string.format('%d-%d', record.seq + count, now)
   if not call('XADD', Log.KEY, 'NOMKSTREAM', id, 'event', event) then
     call('XADD', Log.KEY, id, 'event', event)
+    call('UNLINK', Log.REWRITTEN)
     Tenant.save({log_floor = record.seq, oldest_at = 0})
     record.log_bytes, is_due = 0, true
   end

@@ -38,12 +38,20 @@ async def read_page(attachment: Scope, after: int, last: int) -> Page:
     """`last` must end a batch, as every position of the log's head does."""
     expired_through, *entries = await attachment.run(_READ, {"after": after, "last": last})
     events: list[Logged] = []
-    for last_seq, event in zip(entries[::2], entries[1::2], strict=True):
-        try:
-            events.append(_LOGGED.decode(event))
-        except ValueError:  # an entry that cannot be read counts as expired, once those before it have been served
+    for last_seq, packed in zip(entries[::2], entries[1::2], strict=True):
+        # An entry that is unreadable, or evicted, counts as expired once those before it have been served.
+        event = parse_entry(packed)
+        if event is None or (events and event.first != events[-1].last + 1):
             return Page(expired_through, events) if events else Page(last_seq, [])
+        events.append(event)
     return Page(expired_through, events)
+
+
+def parse_entry(packed: bytes) -> Logged | None:
+    try:
+        return _LOGGED.decode(packed)
+    except ValueError:
+        return None
 
 
 async def read_deltas(attachment: Scope, start: str, last: int, indexes: Sequence[int]) -> DeltaPage:

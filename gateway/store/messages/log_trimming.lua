@@ -42,6 +42,7 @@ local function drop_oldest(keep, most_bytes)
     count = math.min(2 * count, 8)
   end
   call('XTRIM', Log.KEY, 'MINID', floor + 1)
+  if record.rewritten then call('ZREMRANGEBYSCORE', Log.REWRITTEN, 0, floor) end
   Tenant.save({log_floor = floor, oldest_seq = last, oldest_at = at})
   return is_done
 end
@@ -62,6 +63,7 @@ function Trimming.trim()
     room_in_quarter(record.written, keep.bytes),
     room_in_quarter(record.seq, keep.messages) * Log.CREDIT_PER_MESSAGE)) or 0
   call('PEXPIRE', Log.KEY, keep.ms + interval)
+  if record.rewritten then call('PEXPIRE', Log.REWRITTEN, keep.ms + interval) end
   return is_done
 end
 

@@ -1,6 +1,7 @@
 -- Numbers, logs and publishes messages in one step. What is false or empty for all of them is left out of `args`.
 -- ARGV[2...]     the messages;  args.live  whether they skip the log
 -- args.ids       the id of each, or false
+-- args.authors   the author of each, or false
 -- args.notify    for each its job if it says `notify_offline`, or false
 -- args.senders   for each client's message what `Senders.check` takes, or false
 -- args.teamless  for each whether it names no team, and so passes in a stale tenant
@@ -38,6 +39,7 @@ return include('once').run(function()
   local Ids, Events = ids ~= NONE and include('messages/ids'), senders ~= NONE and include('events/events')
   local stream = Events and Events.stream()
   local bodies, names, sent, notifying = {}, Events and {} or '', Events and {}, jobs ~= NONE and {}
+  local authors = args.authors and {}
   for i = 1, taken do
     local name, job, seq = senders[i] and senders[i][1], jobs[i], durable and first + #bodies + 1 or 0
     local is_duplicate, original
@@ -52,6 +54,7 @@ return include('once').run(function()
     elseif not refused[i] then
       bodies[#bodies + 1] = ARGV[i + 1]
       if Events then names[#bodies] = name or '' end
+      if authors then authors[#bodies] = args.authors[i] end
       local cursor = durable and (job or name) and string.format('%s%010x%s', epoch, seq, tag)
       if job then notifying[#notifying + 1] = {job, cursor} end
       if name then
@@ -62,7 +65,11 @@ return include('once').run(function()
   end
 
   if #bodies > 0 then
-    if durable then include('messages/log').append(names, bodies, tag) else Tenant.emit('live', names, bodies) end
+    if durable then
+      include('messages/log').append(names, bodies, tag, authors)
+    else
+      Tenant.emit('live', names, bodies)
+    end
     if notifying and #notifying > 0 then include('events/missed').add_jobs(notifying) end
     if Ids then Ids.sweep_if_due() end
     if sent and #sent > 0 then Events.record_all('send', sent) elseif durable or Ids then Tenant.save_head() end

@@ -166,6 +166,8 @@ async def _publish(scope: TenantScope, posts: list[_Post], args: dict[str, objec
         message = post.outgoing.message
         if message.id and "ids" not in args:
             args["ids"] = [each.outgoing.message.id or False for each in posts]
+        if message.author and "authors" not in args:
+            args["authors"] = [each.outgoing.message.author or False for each in posts]
         if not message.teams and "teamless" not in args:
             args["teamless"] = [not each.outgoing.message.teams for each in posts]
         if post.job and "notify" not in args:

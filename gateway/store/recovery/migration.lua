@@ -48,7 +48,7 @@ local function from_format_2()
   Events.stream()
   Events.save()
   call('HDEL', Tenant.KEY, 'seq', 'tag', 'written', 'log_bytes', 'oldest_bytes')
-  -- The messages and events up to these numbers cannot be found by their ids.
+  -- The messages and events up to these numbers cannot be found by their ids yet. See withdrawal/index.lua.
   Tenant.save({unindexed_seq = record.seq, unindexed_event = Events.stream().seq})
   if include('access/unfinished').any() then Tenant.save({unfinished = 1}) end
 

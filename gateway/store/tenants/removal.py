@@ -7,6 +7,7 @@ from gateway.store.access.changes import remove_all_access
 from gateway.store.recovery.review import TOKEN_TIMES
 from gateway.store.script import Script
 from gateway.store.store import TenantScope
+from gateway.store.withdrawal import erase_messages
 
 
 class _Erasing(NamedTuple):
@@ -29,6 +30,7 @@ async def erase_user(tenant: TenantScope, user: str) -> None:
         await remove_all_access(tenant, user)
     while not await tenant.run(_SCRUB, {}):
         pass
+    await erase_messages(tenant, user)
 
 
 async def erase_tenant(tenant: TenantScope) -> None:
