@@ -19,7 +19,7 @@ from gateway.api.errors import error, no_such_call, refusal
 from gateway.api.keys import holds_key, needs_key
 from gateway.api.pages import page_router
 from gateway.api.router import ApiRouter, Route
-from gateway.api.routes import access, health, messages, operations, presence, segments, tenants
+from gateway.api.routes import access, health, items, messages, operations, presence, segments, tenants
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.limits import KIB
 from gateway.scheduling.pool import FairPool
@@ -28,7 +28,7 @@ from gateway.sdk.portal import current_portal
 _log = structlog.get_logger()
 
 # Routes are tried in order, so the busiest comes first.
-_ROUTERS = [topic.router for topic in (messages, access, presence, segments, operations, tenants, health)]
+_ROUTERS = [topic.router for topic in (messages, items, access, presence, segments, operations, tenants, health)]
 _ROUTERS.append(page_router("console"))
 _BULK_BYTES = 128 * KIB
 _CALLS, _BULK_CALLS, _WAITING_CALLS = 4000, 32, 10_000

@@ -33,6 +33,7 @@ app.command("gateway.cli.operations:cursor", help="Print the position of a tenan
 app.command("gateway.cli.listen:listen", help="Connect as a user, and print each frame.")
 app.command("gateway.cli.webhooks:webhooks", help="Post events to the backend. It needs GATEWAY_WEBHOOK_SECRET.")
 app.command("gateway.cli.operations:here", help="Print the tabs that have entered a team.")
+app.command("gateway.cli.item:item", help="Set, stream, delete and list a team's items.")
 app.command("gateway.cli.acl:acl", help="Change and inspect who may read what.")
 app.command("gateway.cli.operations:flag", help="Set, clear and count flags, for segments such as flag:beta.")
 app.command("gateway.cli.bucket:bucket", help="Assign users to buckets, for segments such as bucket:homepage=b.")

@@ -1,12 +1,18 @@
 """What several commands share."""
 
+import codecs
+import os
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated
 
+import msgspec
 from cyclopts import Parameter
 
 from gateway.node.settings import RedisSettings, check_numbers
+from gateway.protocol import json
+from gateway.protocol.errors import BadRequest
 from gateway.protocol.limits import Limits
 from gateway.sdk.backend import Backend
 from gateway.sdk.tenant import Tenant
@@ -21,6 +27,18 @@ MAY_BE_SQL = Parameter(allow_leading_hyphen=True)
 def checked_limits(given: Limits | None) -> Limits:
     check_numbers(limits := given or Limits())
     return limits
+
+
+def read_data(argument: str, limits: Limits) -> msgspec.Raw:
+    """Any JSON value, or with `-` the one on standard input."""
+    text, most = os.fsencode(argument), limits.max_message_bytes
+    if argument == "-":
+        if len(text := sys.stdin.buffer.read(most + 1)) > most:
+            raise BadRequest(
+                f"Standard input is longer than the limit (max_message_bytes) of {most} bytes. Split it up."
+            )
+        text = text.removeprefix(codecs.BOM_UTF8)  # which PowerShell and Notepad write
+    return json.decode(msgspec.json.Decoder(msgspec.Raw), text, "data (text needs JSON's double quotes)")
 
 
 def open_backend(redis: RedisSettings | None, limits: Limits | None = None) -> Backend:

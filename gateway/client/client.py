@@ -11,6 +11,7 @@ from typing import Any, Self
 import msgspec
 
 from gateway.client.connection import ConnectionListener, GatewayConnection, LinkOptions
+from gateway.client.items import apply_items
 from gateway.client.received import Fields, Frame, TeamRights, UnreadFrames
 from gateway.client.sends import Sends
 from gateway.client.subscriptions import Matcher, Subscriptions, matcher, names_of
@@ -24,7 +25,7 @@ from gateway.protocol.limits import MIB
 _ONE_VALUE = msgspec.json.Decoder(msgspec.Raw)
 _UNREAD_CHARACTERS = 4 * MIB
 _RESTORE_INTERVAL = 0.015
-"""Watches and entries are restored this far apart, which leaves a third of the default `max_frames` to others."""
+"""Requests about teams are restored this far apart, which leaves a third of the default `max_frames` to others."""
 _STATE_INTERVAL = 0.05
 _MAX_WATCHED_USERS = 1000
 
@@ -71,6 +72,7 @@ class Client:
         self._sends = Sends(connection, timeout)
         self._watches = TeamRequests(connection, "unwatch", 0, self._watch_accepted)
         self._entries = TeamRequests(connection, "exit", _STATE_INTERVAL, self._entry_accepted)
+        self._observed = TeamRequests(connection, "unobserve", 0, self._observe_accepted)
         self._subscriptions: Subscriptions | None = None
         if subscribe is not None:
             if not isinstance(subscribe, Mapping) or set(subscribe) - {"teams", "prefixes"}:
@@ -179,6 +181,29 @@ class Client:
         """The `user`, `tab` and `state` of each tab in a team that this one has entered."""
         return [*(self._entries.members(parse_id(team, "team")) or {}).values()]
 
+    async def observe(self, team: Id) -> list[Fields]:
+        """Returns the team's items. `items` frames follow until `unobserve`, or until access is lost."""
+        name = parse_id(team, "team")
+        await self._in_time("observe", self._observed.set(name, {"op": "observe"}))
+        return self.items(name)
+
+    async def unobserve(self, team: Id) -> None:
+        await self._undo(self._observed.set(parse_id(team, "team"), None))
+
+    def items(self, team: Id) -> list[Fields]:
+        """The items of an observed team as they are now, in the order of their keys."""
+        items = self._observed.members(parse_id(team, "team")) or {}
+        return [items[key].fields() for key in sorted(items)]
+
+    async def cancel(self, team: Id, key: Id) -> None:
+        """Stops an item that is being streamed. One that has ended, or is gone, stays as it is."""
+        fields = {"op": "cancel", "team": parse_id(team, "team"), "key": parse_id(key, "item")}
+
+        async def request() -> None:
+            await self._connection.request(lambda: fields, lambda _: None)
+
+        await self._in_time("cancel", self._connection.start(request()))
+
     async def close(self) -> None:
         await self._connection.close()
 
@@ -239,6 +264,7 @@ class Client:
             for team in frame["revoked"]:
                 self._watches.teams.pop(team, None)
                 self._entries.teams.pop(team, None)
+                self._observed.teams.pop(team, None)
         elif op == "presence":
             if (online := self._watches.members(frame["team"])) is None:
                 return
@@ -254,6 +280,10 @@ class Client:
             here |= _by_tab(frame["entered"])
             if (self._user, self.tab) in left:  # entering again either succeeds or tells why not
                 self._entries.repeat(frame["team"])
+        elif op == "items":
+            if (items := self._observed.members(frame["team"])) is None:
+                return
+            apply_items(items, frame)
         if self._keeps_frames:
             self._unread.add(frame, cursor_before)
         if op == "welcome":
@@ -263,7 +293,7 @@ class Client:
             self._connection.start(self._restore(self._connection.socket))
 
     async def _restore(self, socket: object) -> None:
-        for requests in self._entries, self._watches:
+        for requests in self._entries, self._watches, self._observed:
             for team in [*requests.teams]:
                 if socket is not self._connection.socket:
                     return
@@ -290,6 +320,13 @@ class Client:
             entered = [entry for key, entry in now.items() if before.get(key) != entry]
             left = [{"user": user, "tab": tab} for user, tab in before.keys() - now.keys()]
             self._receive(Frame.of(op="here", team=team, entered=entered, left=left))
+
+    def _observe_accepted(self, team: str, request: TeamRequest, answer: Frame) -> None:
+        if request.members is None:
+            request.members = {}
+            apply_items(request.members, answer)
+        else:
+            self._receive(Frame.of(op="items", team=team, items=answer["items"]))
 
 
 def _watch_for(calls: list[list[str] | None]) -> Fields:

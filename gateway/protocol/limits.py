@@ -17,7 +17,7 @@ MAX_FILTER_PREFIXES = 100
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
-    """What one published message may hold."""
+    """What one published message may hold, and how much may be kept in items."""
 
     max_message_bytes: int = MIB
     """Size of a published message."""
@@ -29,6 +29,12 @@ class Limits:
     """Users that one message may name as targets, and as many again to exclude."""
     max_segments: int = 16
     """Segments that one message may name in `only` and `unless` together."""
+    max_team_items: int = 1_000
+    """Items that one team may hold."""
+    max_team_item_bytes: int = 2 * MIB
+    """Size of one team's items."""
+    max_tenant_item_bytes: int = 64 * MIB
+    """Size of all of a tenant's items."""
 
 
 @dataclass(frozen=True, slots=True)

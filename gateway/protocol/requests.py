@@ -86,6 +86,19 @@ class Exit(_Request, tag="exit"):
     team: str | int
 
 
+class Observe(_Request, tag="observe"):
+    team: str | int
+
+
+class Unobserve(_Request, tag="unobserve"):
+    team: str | int
+
+
+class Cancel(_Request, tag="cancel"):
+    team: str | int
+    key: str | int
+
+
 class Ping(_Request, tag="ping"):
     pass
 
@@ -94,7 +107,23 @@ class Confirm(_Request, tag="confirm"):
     number: int
 
 
-Request = Auth | Confirm | Send | Typing | Watch | Unwatch | Subscribe | Unsubscribe | Replay | Enter | Exit | Ping
+Request = (
+    Auth
+    | Confirm
+    | Send
+    | Typing
+    | Watch
+    | Unwatch
+    | Subscribe
+    | Unsubscribe
+    | Replay
+    | Enter
+    | Exit
+    | Observe
+    | Unobserve
+    | Cancel
+    | Ping
+)
 
 _REQUEST: msgspec.json.Decoder[Request] = msgspec.json.Decoder(Request)
 _REFERENCED = msgspec.json.Decoder(_Referenced)

@@ -110,6 +110,11 @@ class TenantOperations:
     set_event_retention = _declare("messages", Tenant.set_event_retention, "PUT /event-retention")
     delete_event_group = _declare("messages", Tenant.delete_event_group, "DELETE /event-groups/{group}")
 
+    set_item = blocking(Tenant.set_item)
+    delete_item = blocking(Tenant.delete_item)
+    change_items = blocking(Tenant.change_items)
+    items = blocking(Tenant.items)
+
     recipients = blocking(Tenant.recipients)
     online = blocking(Tenant.online)
     here = blocking(Tenant.here)

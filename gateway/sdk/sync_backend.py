@@ -12,6 +12,7 @@ from gateway.protocol.errors import Misconfigured
 from gateway.protocol.ids import Id
 from gateway.sdk.backend import Backend
 from gateway.sdk.events import Events
+from gateway.sdk.item_stream import ItemStream
 from gateway.sdk.operations import TenantOperations, blocking
 from gateway.sdk.portal import Portal, current_portal, existing_portal
 from gateway.sdk.tenant import Tenant
@@ -131,12 +132,52 @@ class SyncEvents:
         return self._events
 
 
+class SyncItemStream:
+    """`ItemStream` for a plain `with`."""
+
+    def __init__(self, backend: SyncBackend, portal: Portal, stream: ItemStream) -> None:
+        self._backend = backend  # whose links close when it is collected
+        self._portal = portal
+        self._stream = stream
+
+    _open = blocking(ItemStream.__aenter__)
+    _finish = blocking(ItemStream.__aexit__)
+
+    @property
+    def cancelled(self) -> bool:
+        return self._stream.cancelled
+
+    @property
+    def text(self) -> str:
+        return self._stream.text
+
+    def append(self, text: str) -> None:
+        self._async_object(current_portal()).append(text)
+
+    def __enter__(self) -> Self:
+        self._open()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._finish(kind)
+
+    def _async_object(self, portal: Portal) -> ItemStream:
+        if portal is not self._portal:
+            raise Misconfigured("This stream belongs to the parent process. Call `stream_item()` after the fork.")
+        return self._stream
+
+
 class SyncTenant(TenantOperations):
     """`Tenant` without `await`."""
 
     def __init__(self, backend: SyncBackend, name: str) -> None:
         self.name = name
         self._backend = backend
+
+    @_signed_like(Tenant.stream_item)
+    def stream_item(self, *args: Any, **kwargs: Any) -> SyncItemStream:
+        portal = current_portal()
+        return SyncItemStream(self._backend, portal, self._async_object(portal).stream_item(*args, **kwargs))
 
     def _async_object(self, portal: Portal) -> Tenant:
         return self._backend._async_object(portal).tenant(self.name)

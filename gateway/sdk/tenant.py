@@ -16,6 +16,7 @@ from gateway.protocol.segments import list_segments
 from gateway.sdk import audience
 from gateway.sdk.acl.transfer import TransferMethods
 from gateway.sdk.activity import ActivityMethods
+from gateway.sdk.items import ItemMethods
 from gateway.sdk.messages import MessageWriter, bad_message
 from gateway.sdk.paging import first_index, optional_id, page_size
 from gateway.sdk.segments import SegmentMethods
@@ -47,7 +48,7 @@ class EnteredTab(msgspec.Struct, frozen=True):
     state: Any
 
 
-class Tenant(SegmentMethods, ActivityMethods, TransferMethods):
+class Tenant(ItemMethods, SegmentMethods, ActivityMethods, TransferMethods):
     """Each method raises `BadRequest` before it changes anything, or `Unavailable` if the outcome is unknown."""
 
     def __init__(

@@ -64,5 +64,10 @@ class Publisher:
             exclude = verdict.exclude
         await publishing.publish_typing(scope, sender, team, exclude)
 
+    async def cancel(self, identity: Identity, team: str, key: str) -> None:
+        """Cancels an item. That needs the rights of a live-only send, and counts as one."""
+        scope = self._store.tenant(identity.tenant)
+        await publishing.authorize(scope, self._sender(identity, "live"), [team], "live", cancel=key)
+
     def _sender(self, identity: Identity, action: publishing.Action) -> publishing.Sender:
         return publishing.Sender(identity.user, identity.issued_at, self._rates[action])

@@ -46,6 +46,11 @@ class RateLimiter:
             raise RateLimited(self._refusal, math.ceil(wait * 1000) / 1000)
         self._full_at[user] = full_at
 
+    def charge(self, identity: Identity, actions: int) -> None:
+        """Counts further actions that have been done already."""
+        user, now = hash((identity.tenant, identity.user)), time.monotonic()
+        self._full_at[user] = max(self._full_at.get(user, now), now) + actions * self._cost
+
     def refund(self, identity: Identity) -> None:
         if (user := hash((identity.tenant, identity.user))) in self._full_at:
             self._full_at[user] -= self._cost
@@ -64,6 +69,7 @@ class Services:
     tasks: TaskGroup
     connects: RateLimiter = field(init=False)
     enters: RateLimiter = field(init=False)
+    observes: RateLimiter = field(init=False)
     typing: RateLimiter = field(init=False)
     posts: RateLimiter = field(init=False)
     keepalives: RateLimiter = field(init=False)
@@ -76,13 +82,16 @@ class Services:
         settings = self.settings
         self.connects = RateLimiter(Rate(settings.max_connects, 60), "connects", "max_connects")
         self.enters = RateLimiter(Rate(settings.max_enters, settings.rate_window), "enter requests", "max_enters")
+        self.observes = RateLimiter(
+            Rate(settings.max_observes, settings.rate_window), "observe requests", "max_observes"
+        )
         self.typing = RateLimiter(Rate(settings.max_typing, settings.rate_window), "typing notices", "max_typing")
         self.posts = RateLimiter(Rate(settings.max_frames, FRAME_WINDOW), "POSTs", "max_frames")
         self.keepalives = RateLimiter(Rate(settings.max_frames, FRAME_WINDOW), "POSTs to no stream", "max_frames")
         self.memory = RequestMemory(settings.max_frame_bytes)
 
     def forget_idle_users(self, now: float) -> None:
-        for limiter in self.connects, self.enters, self.typing, self.posts, self.keepalives:
+        for limiter in self.connects, self.enters, self.observes, self.typing, self.posts, self.keepalives:
             limiter.forget_idle_users(now)
 
     def spawn(self, peer: Peer, work: Callable[[*Arguments], Awaitable[None]], *arguments: *Arguments) -> None:

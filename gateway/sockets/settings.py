@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from gateway.protocol.limits import GIB, KIB, MIB
 
+BYTES_PER_OBSERVE = 8 * KIB
 FRAME_WINDOW = 10
 """Seconds over which a socket's frames are counted."""
 
@@ -36,8 +37,10 @@ class SocketSettings:
     """Typing notices that a user may send within the rate window, on one process."""
     max_enters: int = 600
     """`enter` requests that a user may make within the rate window, on one process."""
+    max_observes: int = 1000
+    """The same for `observe`. Each 8 KiB of its answer counts as one more."""
     rate_window: float = 10
-    """Seconds over which sends, typing notices and `enter` requests are counted."""
+    """Seconds over which these requests are counted."""
     auth_timeout: float = 10
     """Seconds from connecting to the auth frame, and from that to the welcome."""
     heartbeat: float = 25

@@ -31,6 +31,7 @@ T = TypeVar("T")
 _DROP_INTERVAL = 1.0
 _PROBE = Script("probe", bool)
 _PROBE_SECONDS = 1.0
+_DROP_ITEMS = Script("items/drop", bool)
 
 
 class Store:
@@ -186,7 +187,7 @@ class Store:
             yield [key[key.index("{") + 1 : -1] for key in keys]
 
     async def drop_logs(self) -> None:
-        """Frees each full server of its logs. Resuming clients get a gap, but access data has room again."""
+        """Frees each full server of its logs, and if need be of its items, so that access data has room again."""
         for address in self.topology.primaries:
             with suppress(LinkLost, NotNow):  # the full one may be another
                 await self._drop_logs(await self.links.get(address))
@@ -198,11 +199,19 @@ class Store:
         self._confirmer.close()
 
     async def _drop_logs(self, link: Link) -> None:
-        memory = parse_info(await link.call("INFO", "memory"))
-        if 0 < 0.9 * int(memory.get("maxmemory", 0)) < int(memory["used_memory"]):
+        async def is_full() -> bool:
+            memory = parse_info(await link.call("INFO", "memory"))
+            return 0 < 0.9 * int(memory.get("maxmemory", 0)) < int(memory["used_memory"])
+
+        if await is_full():
             async for keys in self.scan(link, "log"):
                 for key in keys:
                     await link.call("DEL", key)  # UNLINK would free it too late for the retry
+            async for keys in self.scan(link, "items"):
+                for key in keys:
+                    if not await is_full():
+                        return
+                    await self.run_on(link, key[key.index("{") + 1 : -1], _DROP_ITEMS, {})
 
 
 class PinnedScope(msgspec.Struct, frozen=True):

@@ -1,0 +1,1 @@
+"""A team's items: the newest value under each key. See `items/items.lua`."""
