@@ -127,6 +127,24 @@ class HereChanged(AnyEvent, tag="here"):
     """Each is a team, a user and their tab with a newline between, and that tab's JSON, or nothing if it has left."""
 
 
+class ItemsChanged(AnyEvent, tag="items"):
+    wait: int | bool
+    """The ms until one of the tenant's items may expire or be abandoned, or False if it has none."""
+    teams: list[tuple[str, str]]
+    """Each with the JSON of its changes."""
+
+
+class ItemsDropped(AnyEvent, tag="items-dropped"):
+    """All of the tenant's items are gone."""
+
+
+class ItemsRead(AnyEvent, tag="items-read"):
+    """Shows a node where it read a team's items among their changes."""
+
+    team: str
+    reading: str
+
+
 class ConfirmationsWanted(AnyEvent, tag="confirm"):
     jobs: list[str]
     """A job id for each `notify_offline` message of the preceding event."""
@@ -163,6 +181,9 @@ ChannelEvent = (
     | SegmentChanged
     | PresenceChanged
     | HereChanged
+    | ItemsChanged
+    | ItemsDropped
+    | ItemsRead
     | ConfirmationsWanted
     | SocketsWanted
     | Marker

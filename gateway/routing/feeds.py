@@ -93,7 +93,11 @@ class Feed(ABC, Generic[E, L]):
 
     def end_lost(self, socket: Socket, deltas: list[Delta]) -> None:
         if followed := self._by_socket.get(socket):
-            self.end(socket, net_effect(deltas, followed.keys().__and__).lost)
+            self._lose(socket, net_effect(deltas, followed.keys().__and__).lost)
+
+    def _lose(self, socket: Socket, teams: Iterable[str]) -> None:
+        """The socket's user no longer reads these teams."""
+        self.end(socket, teams)
 
     def pipeline_changed(self) -> None:
         """Nobody gets changes until `restore` has checked their access."""
@@ -111,7 +115,7 @@ class Feed(ABC, Generic[E, L]):
         """Ends what the socket's user lost while it was without a pipeline, and tells it what changed in the rest."""
         teams = frozenset(shared.team for shared in self._told.get(socket, ()))
         try:
-            await pipeline.look_up(socket, Filter(teams), lambda read: self.end(socket, teams.difference(read.teams)))
+            await pipeline.look_up(socket, Filter(teams), lambda read: self._lose(socket, teams.difference(read.teams)))
         except Unavailable:  # the socket has closed, or the next pipeline does this again
             return
         await self._resume(pipeline, socket, [*self._told.get(socket, ())])

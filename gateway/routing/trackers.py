@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gateway.protocol import events
+from gateway.routing.items import Items
 from gateway.routing.order.pipeline import TenantContext
 from gateway.routing.presence.confirmations import Confirmations
 from gateway.routing.presence.here import Here
@@ -18,9 +19,10 @@ class Trackers:
     def __init__(self, tenant: TenantContext) -> None:
         self.watches = Watches(tenant)
         self.here = Here(tenant)
+        self.items = Items(tenant)
         self.confirmations = Confirmations(tenant)
         self.sent = self.confirmations.sent
-        self._feeds = self.watches, self.here
+        self._feeds = self.watches, self.here, self.items
         self._tenant = tenant
 
     def pipeline_changed(self) -> None:
@@ -44,6 +46,8 @@ class Trackers:
         match event:
             case events.ConfirmationsWanted():
                 yield from self.confirmations.expect(event.jobs)
+            case events.ItemsChanged() | events.ItemsDropped():
+                yield from self.items.change(event)
             case events.SocketsWanted() if pipeline := self._tenant.pipeline:
                 self._tenant.spawn(partial(answer_query, pipeline, event))
             case _:

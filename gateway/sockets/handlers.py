@@ -17,6 +17,7 @@ from gateway.sockets.auth import OtherUser
 from gateway.sockets.queue import Dropped, Job, Lane, Reply, RequestQueue, TooManyWaiting
 from gateway.sockets.services import Services
 from gateway.sockets.session import Session, State
+from gateway.sockets.settings import BYTES_PER_OBSERVE
 from gateway.store.messages.notices import announce_typing
 
 KEEPALIVES = requests.Ping, requests.Confirm, requests.Auth
@@ -63,6 +64,9 @@ async def perform(services: Services, identity: Identity, session: Session | Non
                 services.typing.count(identity)
                 await services.publisher.typing(identity, parse_id(request.team, "team"), job.received_at)
             return None if ref is None else frames.ok(ref)
+        case requests.Cancel():
+            await services.publisher.cancel(identity, parse_id(request.team, "team"), parse_id(request.key, "item"))
+            return frames.ok(ref)
         case requests.Malformed():
             raise BadRequest(request.cause)
         case Dropped():
@@ -89,6 +93,13 @@ async def perform(services: Services, identity: Identity, session: Session | Non
             await hub.trackers.here.enter(session, ref, parse_id(request.team, "team"), request.state, request.list)
         case requests.Exit():
             await hub.trackers.here.exit(session, ref, parse_id(request.team, "team"))
+        case requests.Observe():
+            services.observes.count(identity)
+            size = await hub.trackers.items.observe(session, ref, parse_id(request.team, "team"))
+            services.observes.charge(identity, size // BYTES_PER_OBSERVE)
+        case requests.Unobserve():
+            hub.trackers.items.end(session, [parse_id(request.team, "team")])
+            return frames.ok(ref)
         case requests.Subscribe():
             more, cursor = parse_filter(request.teams, request.prefixes), request.cursor
             since = None if cursor is None else str(cursor)

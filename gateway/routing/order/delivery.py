@@ -118,6 +118,8 @@ class Delivery:
                 events.PresenceChanged() | events.HereChanged() | events.ConfirmationsWanted() | events.SocketsWanted()
             ):
                 yield from self._observer.apply(item)
+            case events.ItemsChanged() | events.ItemsDropped() | events.ItemsRead():
+                yield from self._observer.apply(item)
             case events.Restart() if item.attachment in (None, self._attachment.name):
                 raise Restarted("Another process announced a reset, or took this node for dead.")
         yield

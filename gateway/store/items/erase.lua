@@ -7,4 +7,5 @@ for _, id in ipairs(ids) do
   if Budget.is_spent() then left = left + 1 else Items.delete(id) end
 end
 Items.save()
+if #ids > 0 then include('access/history').emit_change('withdrawn', false) end -- so that its loss is a reset
 return reply(left == 0 and #ids < 200)

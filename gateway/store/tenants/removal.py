@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gateway.store.access.changes import remove_all_access
+from gateway.store.items.changes import erase_author
 from gateway.store.recovery.review import TOKEN_TIMES
 from gateway.store.script import Script
 from gateway.store.store import TenantScope
@@ -30,7 +31,8 @@ async def erase_user(tenant: TenantScope, user: str) -> None:
         await remove_all_access(tenant, user)
     while not await tenant.run(_SCRUB, {}):
         pass
-    await erase_messages(tenant, user)
+    await erase_author(tenant, user)
+    await erase_messages(tenant, user)  # last, because it has the withdrawals confirmed
 
 
 async def erase_tenant(tenant: TenantScope) -> None:
