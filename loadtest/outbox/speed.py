@@ -66,9 +66,8 @@ def follow(share: float) -> Iterator[Table]:
                     "in one transaction": await scene.large_calls(share),
                 }.items():
                     tables[title].append({"route": route, **row})
-                tables["32 writers, with a flush of 2 ms"] += (
-                    {"route": route, **row} for row in await scene.commits(share)
-                )
+                for flush_ms in 2, 8:
+                    tables["32 writers of one message"].append({"route": route, **await scene.commits(share, flush_ms)})
         async with _scene(postgres, redis, node, 1, users) as scene:
             tables["a refresh of one user"].append({"users": users, **await scene.refresh(samples)})
         for count, size in (1, max(users // 10, 1)), (tenants, _SMALL_TENANT_USERS):
@@ -154,20 +153,18 @@ class _Scene:
                 by_sdk.append(monotonic() - began)
         return row | {"5,000 changes, s": median(by_sql), "by the SDK, s": median(by_sdk)}
 
-    async def commits(self, share: float) -> list[Row]:
+    async def commits(self, share: float, flush_ms: int) -> Row:
         """Rounds of a plain INSERT take turns with rounds of `gateway.publish`, which the follower carries over."""
-        rows: list[Row] = []
-        self._configure("SET commit_delay = 2000", "SET commit_siblings = 0")
-        for name, write in {"psycopg": self._write_by_psycopg, "pgbench": self._write_by_pgbench}.items():
-            plain, calls = [], []
-            for _ in range(max(1, round(3 * share))):
-                plain.append(await write(f"INSERT INTO plain (tenant, body) VALUES ('t1', {_MESSAGE})", 2 * share))
-                calls.append(await write(f"SELECT gateway.publish('t1', {_MESSAGE})", 2 * share))
-                await self._drain(_PUBLISH, "t1", 1)
-            rates = {"INSERT commits/s": median(plain), "publish commits/s": median(calls)}
-            rows.append({"writers": name, **rates, "ratio": median(calls) / median(plain)})
+        plain, calls = [], []
+        length = f"--time={round(2 * share)}" if share >= 0.5 else "--transactions=1"
+        self._configure(f"SET commit_delay = {1000 * flush_ms}", "SET commit_siblings = 0")
+        for _ in range(max(1, round(3 * share))):
+            plain.append(await self._pgbench(f"INSERT INTO plain (tenant, body) VALUES ('t1', {_MESSAGE})", length))
+            calls.append(await self._pgbench(f"SELECT gateway.publish('t1', {_MESSAGE})", length))
+            await self._drain(_PUBLISH, "t1", 1)
         self._configure("RESET ALL")
-        return rows
+        rates = {"INSERT commits/s": median(plain), "publish commits/s": median(calls)}
+        return {"flush ms": flush_ms, **rates, "ratio": median(calls) / median(plain)}
 
     def _configure(self, *settings: str) -> None:
         with psycopg.connect(self.postgres.url, autocommit=True) as admin:
@@ -175,23 +172,8 @@ class _Scene:
                 admin.execute(f"ALTER SYSTEM {setting}")
             admin.execute("SELECT pg_reload_conf()")
 
-    async def _write_by_psycopg(self, statement: str, seconds: float) -> float:
+    async def _pgbench(self, statement: str, length: str) -> float:
         """Commits a second."""
-
-        async def write(connection: psycopg.AsyncConnection[Any]) -> int:
-            count = 0
-            async with connection:
-                while not count or monotonic() < began + seconds:
-                    await connection.execute(statement, prepare=False)
-                    count += 1
-            return count
-
-        connections = [await psycopg.AsyncConnection.connect(self.url, autocommit=True) for _ in range(_WRITERS)]
-        began = monotonic()
-        return sum(await asyncio.gather(*map(write, connections))) / (monotonic() - began)
-
-    async def _write_by_pgbench(self, statement: str, seconds: float) -> float:
-        length = f"--time={round(seconds)}" if seconds >= 1 else "--transactions=1"
         pgbench = program("pgbench", "It comes with PostgreSQL's server.", Path(PG_CTL).parent)
         with tempfile.NamedTemporaryFile("w", buffering=1) as script:
             print(statement, file=script)
