@@ -1,4 +1,4 @@
-"""`gateway publish`."""
+"""`gateway publish` and `gateway retract`."""
 
 import codecs
 import os
@@ -26,6 +26,7 @@ async def publish(
     only: Repeated = None,
     unless: Repeated = None,
     id: str | None = None,
+    author: str | None = None,
     tab: str | None = None,
     durable: bool = True,
     notify_offline: Switch = False,
@@ -44,6 +45,7 @@ async def publish(
         only: A segment that every recipient must be in, such as flag:beta. Repeat it for more.
         unless: A segment that no recipient may be in. Repeat it for more.
         id: Publishes the message once, however often the command is repeated within 15 minutes.
+        author: The user whose words it holds, so that erasing them withdraws it.
         tab: Reach only the sockets that gave this tab id.
         durable: Log it, for clients that are away.
         notify_offline: Tell backends who was offline.
@@ -61,11 +63,35 @@ async def publish(
             only=only,
             unless=unless,
             id=id,
+            author=author,
             tab=tab,
             durable=durable,
             notify_offline=notify_offline,
         )
     print(msgspec.json.encode(receipt._asdict()).decode())
+
+
+async def retract(
+    tenant: str,
+    id: str,
+    /,
+    *,
+    sender: str | None = None,
+    announce: bool = True,
+    team: Repeated = None,
+    store: Redis = None,
+) -> None:
+    """Withdraw a message, and print whether it was found.
+
+    Args:
+        tenant: The tenant that has the message.
+        id: The message's id.
+        sender: The user who sent it, if a client did.
+        announce: Send its targets a `retracted` frame.
+        team: A team to tell if the log no longer has the message. Repeat it for more.
+    """
+    async with open_tenant(tenant, store) as target:
+        print(msgspec.json.encode({"retracted": await target.retract(id, sender, announce, team)}).decode())
 
 
 def _read_input(limit: int) -> bytes:

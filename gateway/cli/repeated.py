@@ -8,6 +8,7 @@ from cyclopts import Parameter, Token
 
 _OPTIONS = {
     "publish": {"--team", "--user", "--exclude", "--only", "--unless"},
+    "retract": {"--team"},
     "listen": {"--team", "--prefix", "--watch", "--enter"},
 }
 _SEPARATOR = "\0"

@@ -105,6 +105,7 @@ class TenantOperations:
 
     publish = blocking(Tenant.publish)
     publish_many = blocking(Tenant.publish_many)
+    retract = _declare("messages", Tenant.retract, "POST /retract", answer="retracted")
     cursor = _declare("messages", Tenant.cursor, "GET /cursor", "cursor", answer="cursor")
     set_retention = _declare("messages", Tenant.set_retention, "PUT /retention")
     set_event_retention = _declare("messages", Tenant.set_event_retention, "PUT /event-retention")
@@ -125,8 +126,10 @@ class TenantOperations:
     users = _declare("tenants", Tenant.users, "GET /users", name="list_users")
     user = _declare("tenants", Tenant.user, "GET /users/{user}", name="describe_user")
     sockets = _declare("tenants", Tenant.sockets, "GET /users/{user}/sockets", name="list_sockets")
-    disconnect = _declare("tenants", Tenant.disconnect, "POST /users/{user}/disconnect", name="disconnect_user")
-    erase_user = blocking(Tenant.erase_user)
+    disconnect = _declare(
+        "tenants", Tenant.disconnect, "POST /users/{user}/disconnect", "disconnect", name="disconnect_user"
+    )
+    erase_user = _declare("tenants", Tenant.erase_user, command="erase-user")
     erase = blocking(Tenant.erase)
 
     set_flag = _declare("segments", Tenant.set_flag, "PUT /flags/{flag}", "flag set")

@@ -20,7 +20,7 @@ from gateway.sdk.items import ItemMethods
 from gateway.sdk.messages import MessageWriter, bad_message
 from gateway.sdk.paging import first_index, optional_id, page_size
 from gateway.sdk.segments import SegmentMethods
-from gateway.store import events, here
+from gateway.store import events, here, withdrawal
 from gateway.store.access import changes as access
 from gateway.store.access.explain import Explanation, explain
 from gateway.store.audiences import pages, resolver
@@ -121,11 +121,14 @@ class Tenant(ItemMethods, SegmentMethods, ActivityMethods, TransferMethods):
         tab: Id | None = None,
         durable: bool = True,
         notify_offline: bool = False,
+        author: Id | None = None,
     ) -> Receipt:
         """Wrap `data` in `Raw` if it is JSON text already."""
         fields = _targets(teams, users, all, exclude, only, unless)
         if id is not None:
             fields["id"] = parse_id(id, "message")
+        if author is not None:
+            fields["author"] = parse_id(author, "author")
         if tab is not None:
             fields["tab"] = parse_id(tab, "tab")
         if durable is not None and not durable:  # as in JSON, a null is no choice
@@ -150,6 +153,17 @@ class Tenant(ItemMethods, SegmentMethods, ActivityMethods, TransferMethods):
         if len(batch) == 1:
             return [await publishing.publish_one(self.scope, batch[0])]
         return await publishing.publish_many(self.scope, batch)
+
+    async def retract(
+        self, id: Id, sender: Id | None = None, announce: bool = True, teams: Iterable[Id] | None = None
+    ) -> bool:
+        """Withdraws every message with this id, by the user `sender` or else by a backend. Returns whether it had one.
+
+        With `announce` its targets get a `retracted` frame, or `teams` do if the log no longer has it.
+        """
+        name, user = parse_id(id, "message"), "" if sender is None else parse_id(sender, "sender")
+        fallback = self._check({"teams": parse_ids(() if teams is None else teams, "team"), "data": None}).message.teams
+        return await withdrawal.retract(self.scope, name, user, announce, fallback)
 
     async def cursor(self, *, group: Id | None = None) -> str:
         """The log's position. A client that connects with it gets every durable message published since.
@@ -248,7 +262,7 @@ class Tenant(ItemMethods, SegmentMethods, ActivityMethods, TransferMethods):
         await removal.disconnect(self.scope, parse_id(user, "user"))
 
     async def erase_user(self, user: Id) -> None:
-        """Disconnects the user, and removes their id, memberships, flags, buckets, activity and place."""
+        """Disconnects the user, withdraws what they sent or authored, and removes all else that is kept of them."""
         await removal.erase_user(self.scope, parse_id(user, "user"))
 
     async def erase(self) -> None:

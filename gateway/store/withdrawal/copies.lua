@@ -1,6 +1,5 @@
 -- Finds and removes the copies of messages: in the log, in the events, and in unfinished `missed` work.
 local Budget = include('budget')
-local Ledger = include('events/ledger')
 local Log = include('messages/log')
 local Tenant = include('tenant')
 local Copies = {}
@@ -41,7 +40,7 @@ function Copies.find_logged(seq)
 end
 
 function Copies.find_event(id)
-  local entries, work = Ledger.read(id, id, 1)
+  local entries, work = include('events/ledger').read(id, id, 1)
   Budget.spend(work)
   return entries[1]
 end
@@ -53,7 +52,7 @@ end
 
 function Copies.delete_events(entries)
   if #entries == 0 then return end
-  Ledger.withdraw(entries)
+  include('events/ledger').withdraw(entries)
   Budget.spend(30 + 10 * #entries)
   -- Consumers then give back what they have fetched ahead. See events/notifications.py.
   redis.pcall('PUBLISH', prefix .. 'events', string.sub(hash_tag, 2, -2) .. '\nwithdrawn')

@@ -3,13 +3,12 @@
 local Budget = include('budget')
 local Copies = include('withdrawal/copies')
 local Events = include('events/events')
-local Ledger = include('events/ledger')
 local Log = include('messages/log')
 local Missed = include('events/missed')
 local Tenant = include('tenant')
 
 if not Tenant.record then return reply(nil) end
-local ENTRIES_PER_READ = 16
+local Ledger, ENTRIES_PER_READ = include('events/ledger'), 16
 local progress, is_changed, events = args.progress, false, {}
 -- Another server may lack what the earlier slices did.
 local data_set = args.server .. Tenant.record.epoch

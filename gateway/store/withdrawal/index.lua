@@ -5,7 +5,6 @@
 -- Returns {the page's name, its `logged` events, its entries of the events}, or nil at the end.
 local Budget = include('budget')
 local Ids = include('messages/ids')
-local Ledger = include('events/ledger')
 local Log = include('messages/log')
 local Missed = include('events/missed')
 local Tenant = include('tenant')
@@ -37,6 +36,7 @@ elseif part == 'log' then
     page.logged[#page.logged + 1], last, bytes = entry.event, entry.last, bytes + #entry.event
   end
 else
+  local Ledger = include('events/ledger')
   Budget.renew(1000)
   repeat
     local entries, work = Ledger.read('(' .. from, '+', 8)
