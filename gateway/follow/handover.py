@@ -17,7 +17,7 @@ import structlog
 from gateway.follow import edges
 from gateway.follow.outbox import OutboxTable
 from gateway.follow.queries import on_thread
-from gateway.follow.rows import APPLY, PUBLISH, REFRESH, REPAIR, Completed, OutboxRow
+from gateway.follow.rows import APPLY, ITEM, PUBLISH, REFRESH, REPAIR, Completed, OutboxRow
 from gateway.follow.schedule import Schedule
 from gateway.protocol.changes import Change
 from gateway.protocol.errors import BadRequest
@@ -25,6 +25,7 @@ from gateway.protocol.limits import KIB, Limits
 from gateway.sdk.tenant import Tenant
 from gateway.store.access.changes import apply_changes
 from gateway.store.claims import Claim
+from gateway.store.items import changes as items
 from gateway.store.messages import publishing
 
 _BYTES_WITHOUT_THREAD = 64 * KIB
@@ -96,13 +97,42 @@ class Handover:
                 batch.append(publishing.prepare(row.body.encode(), self.limits))
                 ids.append(row.id)
             except BadRequest as error:
-                await self.outbox.set_aside(self.tenant.name, row.id, str(error))
-                _log.error("A message was set aside", tenant=self.tenant.name, row=row.id, cause=str(error))
+                await self._set_aside(row.id, "A message", error)
         for part in publishing.slices(batch):  # a slice is one step in Redis
             self._done.rows += ids[: len(part)]
             del ids[: len(part)]
             self._store_with_next_write()
             await publishing.publish_many(self.tenant.scope, part)
+
+    async def _change_items(self, rows: list[OutboxRow]) -> None:
+        ids, posts = [], []
+        for row in rows:
+            try:
+                posts.append(row.item_change(self.limits))
+                ids.append(row.id)
+            except BadRequest as error:
+                await self._set_aside(row.id, "A change of an item", error)
+        while posts:
+            count = items.count_for_one_call(posts)
+            await self._post_items(ids[:count], posts[:count])
+            del ids[:count], posts[:count]
+
+    async def _post_items(self, ids: list[int], posts: list[items.Post]) -> None:
+        self._done.rows += ids
+        self._store_with_next_write()
+        try:
+            await items.change_all(self.tenant.scope, posts, self.limits)
+        except BadRequest as error:  # there is no room
+            del self._done.rows[-len(ids) :]
+            self._store_with_next_write()
+            if len(ids) == 1:
+                return await self._set_aside(ids[0], "A change of an item", error)
+            for id, post in zip(ids, posts, strict=True):
+                await self._post_items([id], [post])
+
+    async def _set_aside(self, id: int, what: str, cause: BadRequest) -> None:
+        await self.outbox.set_aside(self.tenant.name, id, str(cause))
+        _log.error(f"{what} was set aside", tenant=self.tenant.name, row=id, cause=str(cause))
 
     async def _change_access(self, rows: list[OutboxRow]) -> None:
         size = sum(len(row.body) + _BYTES_PER_EDGE * len(self.schedule.moves_at(row.id)) for row in rows)
@@ -151,6 +181,7 @@ class Handover:
 
 _HANDLERS: dict[str, Callable[[Handover, list[OutboxRow]], Awaitable[None]]] = {
     PUBLISH: Handover._publish,
+    ITEM: Handover._change_items,
     **dict.fromkeys([APPLY, REFRESH, REPAIR], Handover._change_access),
 }
 

@@ -15,7 +15,7 @@ from psycopg import AsyncConnection, sql
 from psycopg_pool import AsyncConnectionPool
 
 from gateway.follow import database, monitoring
-from gateway.follow.rows import APPLY, PUBLISH, REFRESH, REPAIR, Completed, OutboxRow, Part
+from gateway.follow.rows import APPLY, CONTENT, REFRESH, REPAIR, Completed, OutboxRow, Part
 from gateway.protocol.limits import MIB
 
 BATCH_ROWS = 500
@@ -25,7 +25,7 @@ _FULL_READ_SECONDS = 60
 _DELETIONS_PER_VACUUM = 10_000
 
 _COLUMNS = "id, kind, {}, transaction_id::text, date_part('epoch', queued_at), changes_done"
-_WAITS = f"(cause IS NULL OR kind <> '{PUBLISH}')"  # a message that was set aside is not tried again
+_WAITS = f"(cause IS NULL OR kind NOT IN {CONTENT})"  # content that was set aside is not tried again
 
 # Transactions that are still open are left out before the index is read, or each poll would pass over their rows.
 # OFFSET 0 keeps the planner from using the primary key for what the outer query does.

@@ -6,9 +6,15 @@ import msgspec
 
 from gateway.protocol import json
 from gateway.protocol.changes import Change, parse_changes
-from gateway.protocol.ids import parse_ids
+from gateway.protocol.ids import parse_id, parse_ids
+from gateway.protocol.items import DeleteItem, SetItem, check_changes
+from gateway.protocol.limits import Limits
+from gateway.store.items.changes import Post
 
 PUBLISH, APPLY, REFRESH = "publish", "apply", "refresh"
+ITEM = "item"
+CONTENT = PUBLISH, ITEM
+"""The kinds that give users something to see. One that cannot take effect is set aside, and holds up no other row."""
 REPAIR = "repair"
 """The follower's own refresh, for differences that no row reported. It never delays an addition that a row did."""
 
@@ -30,6 +36,7 @@ class Part(msgspec.Struct, forbid_unknown_fields=True):
 
 
 _PART = msgspec.json.Decoder(Part)
+_ITEM = msgspec.json.Decoder(tuple[str, SetItem | DeleteItem])
 _CHANGES = msgspec.json.Decoder(list[Any])
 
 
@@ -51,6 +58,11 @@ class OutboxRow(NamedTuple):
         for ids, kind in (part.users, "user"), (part.groups, "group"), (part.teams, "team"):
             parse_ids(ids, kind)
         return part or None
+
+    def item_change(self, limits: Limits) -> Post:
+        team, change = json.decode(_ITEM, self.body.encode(), "item")
+        check_changes((post := Post(parse_id(team, "team"), [change])).changes, limits)
+        return post
 
     def changes(self) -> dict[int, Change]:
         """What is left to do of an `apply`, by position."""

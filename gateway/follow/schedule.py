@@ -26,7 +26,7 @@ from operator import attrgetter
 
 from gateway.follow import edges
 from gateway.follow.edges import Edge, Vertex
-from gateway.follow.rows import APPLY, PUBLISH, REFRESH, REPAIR, Completed, OutboxRow, Part
+from gateway.follow.rows import APPLY, CONTENT, REFRESH, REPAIR, Completed, OutboxRow, Part
 from gateway.protocol.changes import Add, Remove
 from gateway.protocol.errors import BadRequest
 from gateway.sdk.acl.access import Access
@@ -115,7 +115,7 @@ class WaitingRows:
             self.has_calls |= row.kind != REPAIR
             if row.kind != REFRESH:
                 unbroken.pop(transaction, None)
-            if row.kind == PUBLISH:
+            if row.kind in CONTENT:
                 last_message, last_publisher, last_message_of_another = row.id, transaction, foreign_message
             elif row.kind == APPLY or row.reads_queries:
                 self.ids.add(row.id)

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from importlib.resources import files
 from typing import get_args
 
-from gateway.protocol import segments
+from gateway.protocol import items, segments
 from gateway.protocol.changes import Change
 from gateway.protocol.ids import MAX_ID_BYTES
 from gateway.protocol.limits import MAX_GROUPS_PER_USER, MIB, Limits
@@ -28,6 +28,10 @@ def setup_sql(limits: Limits) -> str:
         "message_fields": "{" + ",".join(MessageJson.__struct_fields__) + "}",
         "fields_of_op": " ".join(f"WHEN '{op}' THEN '{{op,{','.join(fields)}}}'::text[]" for op, fields in ops.items()),
         "op_names": ", ".join(ops),
+        "item_seconds": items.DEFAULT_SECONDS,
+        "min_item_seconds": items.MIN_SECONDS,
+        "max_item_seconds": items.MAX_SECONDS,
+        "max_item_bytes": min(limits.max_message_bytes, limits.max_team_item_bytes),
         "days_kept": segments.DAYS_KEPT,
         "circle": segments.CIRCLE.pattern.replace(r"\d", "[0-9]"),
         "max_latitude": segments.MAX_LATITUDE,

@@ -275,5 +275,43 @@ CREATE OR REPLACE FUNCTION gateway.apply(tenant text, changes json) RETURNS void
 CREATE OR REPLACE FUNCTION gateway.apply(tenant text, changes jsonb) RETURNS void LANGUAGE sql
   AS 'SELECT gateway.apply(tenant, changes::text)';
 
+CREATE OR REPLACE FUNCTION gateway.enqueue_item(tenant text, team text, key text, op text, more text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+  ok boolean := gateway.check_id(to_jsonb(team), 'The team') AND gateway.check_id(to_jsonb(key), 'The item');
+BEGIN
+  RETURN gateway.enqueue(tenant, 'item', format('[%s,{"op":"%s","key":%s%s}]', to_json(team), op, to_json(key), more));
+END $$;
+
+CREATE OR REPLACE FUNCTION gateway.set_item(
+  tenant text, team text, key text, data text, seconds float8 DEFAULT {{item_seconds}}, author text DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  ok boolean := author IS NULL OR gateway.check_id(to_jsonb(author), 'The author');
+BEGIN
+  IF data::json IS NULL THEN
+    ok := gateway.refuse('The data is NULL. For JSON''s null, give ''null''.');
+  ELSIF octet_length(data) > {{max_item_bytes}} THEN
+    ok := gateway.refuse(format('The data is %s bytes; the limit is {{max_item_bytes}}.', octet_length(data)));
+  ELSIF gateway.parse('[' || data || ']', 'array', NULL, 'The data')
+    @? 'strict $[0].**{{{max_nesting}}} ? (@.type() == "array" || @.type() == "object")' THEN
+    ok := gateway.refuse('The data nests too deep; the limit is {{max_nesting}}.');
+  ELSIF seconds IS NULL OR seconds NOT BETWEEN {{min_item_seconds}} AND {{max_item_seconds}} THEN
+    ok := gateway.refuse('An item''s seconds must be a number from {{min_item_seconds}} to {{max_item_seconds}}.');
+  END IF;
+  ok := gateway.enqueue_item(tenant, team, key, 'set',
+    format(',"seconds":%s,"author":%s,"data":%s', seconds, coalesce(to_json(author), 'null'), data));
+END $$;
+
+CREATE OR REPLACE FUNCTION gateway.set_item(
+  tenant text, team text, key text, data json, seconds float8 DEFAULT {{item_seconds}}, author text DEFAULT NULL
+) RETURNS void LANGUAGE sql AS 'SELECT gateway.set_item(tenant, team, key, data::text, seconds, author)';
+CREATE OR REPLACE FUNCTION gateway.set_item(
+  tenant text, team text, key text, data jsonb, seconds float8 DEFAULT {{item_seconds}}, author text DEFAULT NULL
+) RETURNS void LANGUAGE sql AS 'SELECT gateway.set_item(tenant, team, key, data::text, seconds, author)';
+
+CREATE OR REPLACE FUNCTION gateway.delete_item(tenant text, team text, key text) RETURNS void LANGUAGE sql
+  AS $$ SELECT gateway.enqueue_item(tenant, team, key, 'delete', '') $$;
+
 -- A follower refuses to run on an older setup than its own. This comes last, so that a setup cut short is one.
 CREATE OR REPLACE FUNCTION gateway.setup_version() RETURNS integer LANGUAGE sql AS 'SELECT {{version}}';

@@ -12,7 +12,7 @@ from gateway.protocol.limits import Limits
 from gateway.protocol.numbers import parse_number
 
 DEFAULT_SECONDS = 3600
-MAX_SECONDS = 30 * 24 * 3600
+MIN_SECONDS, MAX_SECONDS = 0.001, 30 * 24 * 3600
 MAX_CHANGES = 1000
 
 Ending = Literal["done", "cancelled", "abandoned"]
@@ -73,7 +73,7 @@ def check_changes(changes: list[ItemChange], limits: Limits) -> None:
         if isinstance(change, SetItem | AppendText) and change.author is not None:
             change.author = parse_id(change.author, "user")
         if isinstance(change, SetItem):
-            change.seconds = parse_number(change.seconds, "An item's seconds", 0.001, MAX_SECONDS)
+            change.seconds = parse_number(change.seconds, "An item's seconds", MIN_SECONDS, MAX_SECONDS)
             if len(change.data) > (most := limits.max_message_bytes):
                 raise BadRequest(f"The data is {len(change.data)} bytes; the limit (max_message_bytes) is {most}.")
             json.decode(_ANY, b"[%b]" % change.data, "data", limits.max_nesting)

@@ -5,8 +5,10 @@ import json
 import psycopg
 import pytest
 
-from gateway import BadRequest
+from gateway import BadRequest, Raw
 from gateway.follow.rows import OutboxRow
+from gateway.protocol.ids import parse_id
+from gateway.protocol.items import SetItem, check_changes
 from gateway.protocol.limits import Limits
 from gateway.protocol.messages import MessageJson, parse_message
 
@@ -93,3 +95,21 @@ def test_a_bad_call_names_its_cause(app):
     ]:
         with pytest.raises(psycopg.DataError, match=cause):
             app.run(f"SELECT gateway.{call}")
+
+
+def test_set_item_agrees_with_the_sdk_and_the_follower(app, acme):
+    def in_sdk(team, key, data, seconds, author):
+        parse_id(team, "team")
+        check_changes([SetItem(key, acme.writer.write_data(Raw(data)), seconds, author)], Limits())
+
+    valid = {"team": "eng", "key": "k", "data": "null", "seconds": 60, "author": None}
+    ids = [id for id in IDS if isinstance(id, str) and "\0" not in id]
+    data = [*TEXTS, "", "1,2", '1,"key":"other"', r'"\u0000"', *(f'"{"x" * size}"' for size in (2**20 - 2, 2**20 - 1))]
+    data += [f"{'[' * deep}{leaf}{']' * deep}" for deep in (128, 129) for leaf in ("", 1)]
+    seconds = [0, 0.001, 0.0009, 2592000, 2592001, -1, float("nan"), float("inf"), None]
+    cases = {"team": [*ids, None], "key": [*ids, None], "author": ids, "data": data, "seconds": seconds}
+    for arguments in ([*(valid | {name: value}).values()] for name, values in cases.items() for value in values):
+        in_sql = is_accepted(app.run, "SELECT gateway.set_item('t', %s, %s, %s, %s, %s)", *arguments)
+        assert in_sql == is_accepted(in_sdk, *arguments), repr(arguments)[:200]
+    for (body,) in app.run("SELECT body FROM gateway.outbox"):
+        OutboxRow(1, "item", body, "", 0, []).item_change(Limits())

@@ -1,7 +1,8 @@
 -- Applies args.posts, each {team, changes}: each post whole or not at all, and as many as the budget allows.
 -- A change is {op, key, ...}, with the further arguments of its function below.
 -- args.limits  {the items of a team, the bytes of a team, the bytes of the tenant}
--- Returns `_Changed`. It takes no post if the first must wait for expired items to make room.
+-- args.whole   takes all the posts or none, for a follower, whose progress is stored with them
+-- Returns `_Changed`. It takes no post if expired items must make room first.
 local Budget = include('budget')
 local Items = include('items/items')
 local Tenant = include('tenant')
@@ -120,15 +121,20 @@ return include('once').run(function()
   if args.grows then Tenant.create() end
   Items.sweep()
   local is_swept = now < Items.sum.due
+  if args.whole and not is_swept then
+    args.posts = {}
+    if args.claim then args.claim.progress = nil end
+  end
   Budget.renew()
   give_way_to_access()
   local taken, verdicts = 0, {}
   for _, post in ipairs(args.posts) do
     local refused, cancelled = apply_post(post[1], post[2])
+    if refused and args.whole then refuse('BADREQUEST', refused[2]) end
     if refused and refused[1] == 'full' and not is_swept then break end
     if refused or cancelled then verdicts[#verdicts + 1] = {taken, {refusal = refused, cancelled = cancelled}} end
     taken = taken + 1
-    if Budget.is_spent() then break end
+    if Budget.is_spent() and not args.whole then break end
   end
   Items.save()
   return {taken, verdicts}

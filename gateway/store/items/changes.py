@@ -14,7 +14,9 @@ from gateway.store.store import TenantScope
 
 SLICE_BYTES = 128 * KIB
 """About the most that several posts may hold in one call. Redis drops a subscriber that is sent too much at once."""
-_BYTES_PER_CHANGE = 256
+_BYTES_PER_CHANGE = 512
+
+_Bounds = tuple[int, int, int]
 
 
 class MissingText(Conflict):
@@ -31,7 +33,7 @@ class _Changed(NamedTuple):
     verdicts: list[tuple[int, _Verdict]]
 
 
-class _Post(NamedTuple):
+class Post(NamedTuple):
     team: str
     changes: list[ItemChange]
 
@@ -45,12 +47,23 @@ _ERASE = Script("items/erase", bool)
 
 async def change(scope: TenantScope, team: str, changes: list[ItemChange], limits: Limits) -> list[str]:
     """Applies checked changes, all or none, in a call that others may share. Returns the keys that are cancelled."""
-    bounds = limits.max_team_items, limits.max_team_item_bytes, limits.max_tenant_item_bytes
-    grows = any(isinstance(each, SetItem | AppendText) for each in changes)
-    verdict = await _GROUPS.submit((scope, bounds, grows), _Post(team, changes))
+    verdict = await _GROUPS.submit((scope, _bounds(limits), _grows(changes)), Post(team, changes))
     if verdict.refusal:
         raise _REFUSALS[verdict.refusal[0]](verdict.refusal[1])
     return [*dict.fromkeys(verdict.cancelled)]
+
+
+async def change_all(scope: Scope, posts: list[Post], limits: Limits) -> None:
+    """Applies all the posts in one step, or raises `BadRequest`. They must be few enough for one call."""
+    await _run(scope, posts, _bounds(limits), any(_grows(post.changes) for post in posts), whole=True)
+
+
+def count_for_one_call(posts: list[Post]) -> int:
+    size = 0
+    for count, post in enumerate(posts):
+        if (size := size + size_of(post.changes) + _BYTES_PER_CHANGE * len(post.changes)) > SLICE_BYTES:
+            return max(count, 1)
+    return len(posts)
 
 
 async def erase_author(scope: Scope, user: str) -> None:
@@ -58,18 +71,27 @@ async def erase_author(scope: Scope, user: str) -> None:
         pass
 
 
-async def _commit(key: tuple[TenantScope, tuple[int, int, int], bool], posts: list[_Post]) -> list[_Verdict]:
-    (scope, bounds, grows), size = key, 0
-    packed: list[object] = []
-    for team, changes in posts:
-        if (size := size + size_of(changes) + _BYTES_PER_CHANGE * len(changes)) > SLICE_BYTES and packed:
-            break
-        packed.append((team, [*map(_packed, changes)]))
-    args = {"posts": packed, "limits": bounds, "grows": grows}
-    while not (changed := await scope.run(_GROW if grows else _SHRINK, args)).taken:
-        pass
+def _bounds(limits: Limits) -> _Bounds:
+    return limits.max_team_items, limits.max_team_item_bytes, limits.max_tenant_item_bytes
+
+
+def _grows(changes: list[ItemChange]) -> bool:
+    return any(isinstance(each, SetItem | AppendText) for each in changes)
+
+
+async def _commit(key: tuple[TenantScope, _Bounds, bool], posts: list[Post]) -> list[_Verdict]:
+    scope, bounds, grows = key
+    changed = await _run(scope, posts[: count_for_one_call(posts)], bounds, grows)
     verdicts = dict(changed.verdicts)
     return [verdicts.get(position, _APPLIED) for position in range(changed.taken)]
+
+
+async def _run(scope: Scope, posts: list[Post], bounds: _Bounds, grows: bool, *, whole: bool = False) -> _Changed:
+    packed = [(team, [*map(_packed, changes)]) for team, changes in posts]
+    args = {"posts": packed, "limits": bounds, "grows": grows, "whole": whole}
+    while not (changed := await scope.run(_GROW if grows else _SHRINK, args)).taken:
+        pass
+    return changed
 
 
 _GROUPS = GroupCommit(_commit)

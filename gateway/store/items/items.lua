@@ -17,7 +17,7 @@ local HASH, INDEX, DUE = key('items'), key('item-index'), key('item-due')
 local SILENCE = 60000 -- after which an open item is abandoned
 local SLACK = 120000 -- lets the keys' expiry be renewed seldom
 
-local stored, current, changed, teams = {}, {}, {}, {}
+local stored, current, changed, swept, teams = {}, {}, {}, {}, {}
 local told_teams, told = {}, {}
 
 local packed, reset = unpack(call('HMGET', Tenant.KEY, 'items', 'reset'))
@@ -149,16 +149,14 @@ end
 
 -- Expires and abandons what is due, as far as the budget goes. Call it before any other change.
 function Items.sweep()
-  while now >= sum.due and not Budget.is_spent() do
-    local page = call('ZRANGE', DUE, 0, 19, 'WITHSCORES')
-    sum.due = math.huge
-    for i = 1, #page, 2 do
-      sum.due = tonumber(page[i + 1])
-      if sum.due > now or Budget.is_spent() then break end
-      local item = Items.get(page[i])
-      if item then call('ZADD', DUE, due_of(item), page[i]) else call('ZREM', DUE, page[i]) end
-    end
+  if now < sum.due then return end
+  local count = 0
+  for _, id in ipairs(call('ZRANGEBYSCORE', DUE, '-inf', now, 'LIMIT', 0, 200)) do
+    if Budget.is_spent() then break end
+    Items.get(id)
+    changed[id], swept[id], count = true, true, count + 1
   end
+  sum.due = tonumber(call('ZRANGE', DUE, count, count, 'WITHSCORES')[2]) or math.huge
 end
 
 -- Deletes items until `bytes` are left or the budget is spent. Those that would stay longest go first.
@@ -200,7 +198,7 @@ local function plan_writes(writes, id, before, item)
     add(writes.listed, '0', 'a' .. item.author .. '\n' .. id)
   end
   -- An append only puts the time off, which the sweep finds out.
-  if item.data or before.status ~= item.status or due < due_of(before) then
+  if item.data or swept[id] or before.status ~= item.status or due < due_of(before) then
     add(writes.scheduled, string.format('%d', due), id)
     sum.due = math.min(sum.due, due)
   end
