@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _ROOT = Path(__file__).parent
+_ENTRIES = "client.js", "react.js"
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
@@ -21,7 +22,7 @@ def read_file(name: str) -> File:
 def read_client() -> File:
     """The client's modules as one, so that a page needs one request. They have no top-level name in common."""
     entry = read_file("client/client.js")
-    others = [path.read_text("utf-8") for path in sorted((_ROOT / "client").glob("*.js")) if path.name != "client.js"]
+    others = [path.read_text("utf-8") for path in sorted((_ROOT / "client").glob("*.js")) if path.name not in _ENTRIES]
     private = re.sub(r"^export ", "", "".join(others), flags=re.MULTILINE)
     return entry._replace(text=re.sub(r"^import .*\n", "", entry.text + private, flags=re.MULTILINE))
 

@@ -1,6 +1,7 @@
 """What only the JavaScript client has to cope with, and its package."""
 
 import json
+import shutil
 import subprocess
 import tarfile
 
@@ -11,6 +12,7 @@ from tests.support.peer import make_token
 from tests.support.programs import running
 
 SOURCE = ROOT / "gateway/web/client"
+DECLARATIONS = "client.d.ts", "react.d.ts", "values.d.ts"
 
 
 @pytest.fixture
@@ -71,6 +73,27 @@ async def test_it_works_in_a_vue_ref_behind_any_proxy_and_taken_apart(run):
         assert await program.end() == (0, "")
 
 
+async def test_a_room_is_a_store_for_vue_and_svelte(run):
+    script = """
+        import { derived, get } from "svelte/store";
+        import { computed, ref, watch } from "vue";
+        const client = ref(new Client(url, { token, WebSocket }));
+        const [room, view] = [ref(client.value.open("eng")), ref()];
+        room.value.subscribe((changed) => (view.value = changed));
+        const texts = ({ messages }) => messages.map(({ data }) => data);
+        const inVue = computed(() => texts(view.value));
+        await new Promise((resolve) => watch(view, ({ status }) => status === "live" && resolve()));
+        const shown = new Promise((resolve) => watch(inVue, resolve));
+        await Promise.all([client.value.send("hello", { teams: ["eng"] }), shown]);
+        console.log(JSON.stringify([inVue.value, texts(room.value.view), get(derived(room.value, texts))]));
+        room.value.close();
+        client.value.close();
+    """
+    async with run(script) as program:
+        assert await program.frame() == [["hello"]] * 3
+        assert await program.end() == (0, "")
+
+
 async def test_it_needs_none_of_the_globals_that_react_native_lacks(run):
     script = """
         for (const name of ["crypto", "TextEncoder", "TextDecoderStream", "URL", "atob"]) delete globalThis[name];
@@ -93,6 +116,10 @@ async def test_a_mistake_is_an_error_and_no_value_is_changed_in_silence(run, nod
         'client.send(1, { teams: ["eng"], exclude: ["bob"] })': 'no option "exclude"',
         'client.send(1, { teams: "eng" })': "a list of team ids",
         "client.send(1, { teams: [2 ** 53] })": "safe integer",
+        'client.open("eng", { load: [] })': "must be a function",
+        'client.open("eng", { limit: 0 })': "positive integer",
+        'client.open("eng", { cursor: "" })': 'no option "cursor"',
+        "new Client(url, { token, tenant: 1 })": "not both",
         "client.watch(undefined)": "not undefined",
         'client.enter("eng", { x: NaN })': "NaN",
         "send(undefined)": "undefined",
@@ -160,13 +187,14 @@ def test_the_package_holds_the_client_its_types_and_its_licence(node_project):
     with tarfile.open(package) as files:
         names = {name.removeprefix("package/") for name in files.getnames()}
     modules = {path.name for path in SOURCE.glob("*.js")}
-    assert names - modules == {"LICENSE", "README.md", "package.json", "types/client.d.ts", "types/values.d.ts"}
+    assert names - modules == {"LICENSE", "README.md", "package.json", *(f"types/{name}" for name in DECLARATIONS)}
     assert (SOURCE / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()
 
 
 def test_the_types_hold_and_their_declarations_are_current(node_project, tmp_path):
     tsc = node_project / "node_modules/.bin/tsc"
-    subprocess.run([tsc, "--project", SOURCE, "--outDir", tmp_path], check=True)
-    for name in "client.d.ts", "values.d.ts":
+    (tmp_path / "node_modules").symlink_to(node_project / "node_modules")
+    subprocess.run([tsc, "--project", shutil.copytree(SOURCE, tmp_path / "client"), "--outDir", tmp_path], check=True)
+    for name in DECLARATIONS:
         assert (tmp_path / name).read_text() == (SOURCE / "types" / name).read_text(), "Run scripts/client-types"
     subprocess.run([tsc, "--noEmit", "--strict", "--module", "nodenext", "typed.ts"], cwd=node_project, check=True)

@@ -30,10 +30,12 @@ async def test_the_readmes_app_shows_what_is_sent_and_published(own_redis, tmp_p
     async with running("bash", "-c", start + "wait", **options), browser_page() as page:
         await eventually(lambda: is_listening(socket_port) and is_listening(app_port))
         await page.goto(f"http://127.0.0.1:{app_port}")
-        await expect(page.locator("pre")).to_have_text("ada: Hello")
+        await expect(page.locator("pre")).to_have_text("live")
+        await page.get_by_role("button").click()
+        await expect(page.locator("pre")).to_have_text("live ada: Hello")
         async with running("bash", "-ec", publish, **options) as publisher:
             assert await publisher.end() == (0, "")
-        await expect(page.locator("pre")).to_have_text("ada: Hello backend: The build passed backend: Deploying")
+        await expect(page.locator("pre")).to_have_text("live ada: Hello backend: The build passed")
 
 
 def test_the_readmes_promises_are_word_for_word_those_of_the_guarantees():

@@ -38,7 +38,7 @@ class Program:
 async def running(*command, cwd=ROOT, **variables):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], asyncio.subprocess.PIPE)
     process = await asyncio.create_subprocess_exec(
-        *map(str, command), cwd=cwd, env=environment(**variables), start_new_session=True, **pipes
+        *map(str, command), cwd=cwd, env=environment(**variables), start_new_session=True, limit=2**24, **pipes
     )
     try:
         yield Program(process)

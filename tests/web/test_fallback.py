@@ -79,3 +79,18 @@ async def test_it_goes_back_to_a_websocket_once_one_gets_through(page, node, acm
             await acme.publish(number, teams=["eng"])
         await page.wait_for_function("() => client.transport === 'websocket' && seen.length >= 20")
         assert await page.evaluate("() => seen") == [*range(20)]
+
+
+async def test_a_stream_that_would_take_the_browsers_last_connection_says_so(page, node, acme):
+    await page.goto(f"http://127.0.0.1:{node.port}/healthz")
+    arguments = ["/ws", make_token(acme.name, "ada"), {"transports": ["sse"], "minDelay": 30_000}]
+    for _ in range(5):
+        await page.evaluate(OPEN_CLIENT, arguments)
+    sixth = """async ([url, token, options]) => {
+        const sixth = new client.constructor(url, { token, ...options });
+        const { state, error } = await new Promise((resolve) => sixth.on("state", resolve));
+        await client.send("through", { teams: ["eng"] });
+        return [state, error?.message];
+    }"""
+    state, cause = await page.evaluate(sixth, arguments)
+    assert state == "connecting" and "six connections" in cause

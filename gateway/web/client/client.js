@@ -1,9 +1,11 @@
 // Bitmap Gateway's client for browsers, Node and React Native. scripts/client-types generates its declarations.
 import { GatewayConnection } from "./connection.js";
+import { byKey, changeItems, itemsByKey } from "./contents.js";
+import { Rooms } from "./rooms.js";
 import { Sends } from "./sends.js";
 import { matcher, namesOf, requireFilter, Subscriptions } from "./subscriptions.js";
 import { tabKey, TeamRequests, watchedUsers } from "./team-requests.js";
-import { badRequest, bindMethods, copyJson, GatewayError, ignore, isSame, randomId, refuseUnknown, toId, toIds, without } from "./values.js";
+import { badRequest, bindMethods, callSafely, copyJson, GatewayError, ignore, isSame, randomId, refuseUnknown, toId, toIds, without } from "./values.js";
 
 /** @import { Fields, Link } from "./links.js" */
 /** @import { AcceptListener } from "./team-requests.js" */
@@ -17,12 +19,44 @@ import { badRequest, bindMethods, copyJson, GatewayError, ignore, isSame, random
 /** @typedef {{team?: string, id?: string, cursor?: string, position?: string, data: any}} Content */
 /** @typedef {{op: "message"} & Content} Message */
 /** @typedef {{op: "user_message", from: string} & Content} UserMessage */
+/** @typedef {{key: string, data: any, text?: string, status?: "open" | "done" | "cancelled" | "abandoned"}} Item */
+/** @typedef {{op: "set" | "append" | "finish" | "delete", offset?: number} & Partial<Item> & {key: string}} ItemChange */
+/** @typedef {{id?: string, from?: string, data: any}} TeamMessage `from` is the user who sent it, unless a backend did. */
+/** @typedef {{messages: {id?: Id | null, from?: Id | null, data: any}[], cursor?: string | null}} Loaded */
+
+/**
+ * @typedef {object} OpenOptions
+ * @property {(asked: {team: string, signal: AbortSignal}) => Loaded | Promise<Loaded>} [load] The newest stored messages, oldest first.
+ * @property {boolean} [here] Enter the team, and list who is there.
+ * @property {number} [limit] How many of the newest messages to keep. 1,000 by default.
+ */
+
+/**
+ * @typedef {object} ViewFields
+ * @property {"loading" | "live" | "offline" | "forbidden" | "failed"} status
+ * @property {any} error Why it has failed, or why the client has ended.
+ * @property {readonly TeamMessage[]} messages
+ * @property {readonly Item[]} items
+ * @property {readonly string[]} typing The other users who have typed in the last 3 s.
+ * @property {readonly EnteredTab[]} here
+ * @property {boolean} writable
+ */
+/** @typedef {Readonly<ViewFields>} View A part that has not changed is the same object as in the view before. */
+
+/**
+ * @typedef {object} Room
+ * @property {View} view
+ * @property {(listener: (view: View) => void) => () => void} subscribe Calls the listener now and at each change, until it is removed.
+ * @property {() => void} close
+ */
 
 /**
  * @typedef {object} Events
- * @property {{op: "welcome", tenant: string, user: string, teams: string[], writable: string[], cursor: string}} welcome
+ * @property {{op: "welcome", tenant: string, user?: string, teams: string[], writable: string[], cursor: string}} welcome
  * @property {Message} message From a backend.
  * @property {UserMessage} user_message From a user's `send`.
+ * @property {{op: "retracted", team?: string, id: string, from?: string, cursor?: string, position?: string}} retracted
+ * @property {{op: "items", team: string, changes?: ItemChange[], items?: Item[]}} items After a break it has the whole list.
  * @property {{op: "access", granted: string[], revoked: string[], writable?: string[], read_only?: string[]}} access
  * @property {{op: "presence", team: string, online: string[], offline: string[]}} presence
  * @property {{op: "here", team: string, entered: EnteredTab[], left: {user: string, tab: string}[]}} here
@@ -34,8 +68,9 @@ import { badRequest, bindMethods, copyJson, GatewayError, ignore, isSame, random
 
 /**
  * @typedef {object} Options
- * @property {string | (() => string | null | Promise<string | null>)} token
+ * @property {string | (() => string | null | Promise<string | null>)} [token]
  *   A function is called whenever a new token is needed. Its null means that the user has signed out.
+ * @property {Id} [tenant] In place of a token: be a visitor, who can read this tenant's public teams.
  * @property {string} [cursor] Start with the durable messages published since this cursor.
  * @property {Filter} [subscribe] Hear only these teams, and those that `subscribe` adds. By default, all that the user can read.
  * @property {Id} [tab] The id by which a backend can reach this client alone. Random by default.
@@ -46,8 +81,8 @@ import { badRequest, bindMethods, copyJson, GatewayError, ignore, isSame, random
  * @property {new (url: string) => any} [WebSocket] For a runtime without a global one.
  */
 
-const KINDS = ["welcome", "message", "user_message", "access", "presence", "here", "typing", "gap", "error", "state"];
-// Watches and entries are restored this far apart, which leaves a third of the default max_frames to other requests.
+const KINDS = ["welcome", "message", "user_message", "retracted", "items", "access", "presence", "here", "typing", "gap", "error", "state"];
+// Watches, entries and observations are restored this far apart, which leaves a third of the default max_frames to other requests.
 const RESTORE_INTERVAL_MS = 15;
 const STATE_INTERVAL_MS = 50;
 // How much of a filter goes into the opening of a link. Proxies refuse a URL of over 8 KiB.
@@ -63,7 +98,7 @@ function userSet(users) {
   return users ? [...new Set(toIds(users, "user"))].sort() : undefined;
 }
 
-/** Connects at once, and reconnects and resumes by itself until it is closed. It belongs to one user of one tenant. */
+/** Connects at once, and reconnects and resumes by itself until it is closed. It belongs to one user or visitor of one tenant. */
 export class Client {
   /** @type {State} */
   state = "connecting";
@@ -88,6 +123,12 @@ export class Client {
   #watches;
   /** @type {TeamRequests<EnteredTab>} */
   #entries;
+  /** The share of `enter` in an entry, which rooms may hold too. */
+  #entering = {};
+  /** @type {TeamRequests<Item>} */
+  #observations;
+  #rooms;
+  #wasWelcomed = false;
   /** @type {Map<string, Set<Function>>} */
   #listeners = new Map(KINDS.map((kind) => [kind, new Set()]));
 
@@ -100,7 +141,7 @@ export class Client {
     this.cursor = cursor ?? undefined;
     if (typeof (cursor ?? "") !== "string") throw new TypeError("The cursor option must be text.");
     this.tab = toId(tab, "tab");
-    const filter = subscribe && namesOf(subscribe);
+    const filter = subscribe ? namesOf(subscribe) : options.tenant === undefined ? undefined : [];
     const connection = (this.#connection = new GatewayConnection(url, options, {
       opening: (transport) => {
         const fitting = this.#subscriptions?.opening(OPENING_FILTER_BYTES[transport], this.cursor);
@@ -111,8 +152,10 @@ export class Client {
     }));
     this.#sends = new Sends(connection);
     this.#subscriptions = filter && new Subscriptions(connection, filter, this.#replaceTeams.bind(this));
-    this.#watches = new TeamRequests(connection, "unwatch", 0, this.#watchAccepted.bind(this));
-    this.#entries = new TeamRequests(connection, "exit", STATE_INTERVAL_MS, this.#entryAccepted.bind(this));
+    this.#watches = new TeamRequests(connection, ["watch", "unwatch"], 0, this.#watchAccepted.bind(this));
+    this.#entries = new TeamRequests(connection, ["enter", "exit"], STATE_INTERVAL_MS, this.#entryAccepted.bind(this));
+    this.#observations = new TeamRequests(connection, ["observe", "unobserve"], 0, this.#observationAccepted.bind(this));
+    this.#rooms = new Rooms(this, connection, this.#subscriptions, this.#observations, this.#entries);
   }
 
   /**
@@ -138,6 +181,16 @@ export class Client {
   }
 
   /**
+   * One view of a team, with its history and all that happens in it. Any number may be open, beside any subscription.
+   * @param {Id} team
+   * @param {OpenOptions} [options]
+   * @returns {Room}
+   */
+  open(team, options) {
+    return this.#rooms.open(toId(team, "team"), { ...options });
+  }
+
+  /**
    * Publishes as the user, in order, and once however often the link breaks. A durable send waits out the rate limit.
    * @param {unknown} data
    * @param {{teams: Id[], id?: Id, durable?: boolean}} options
@@ -148,6 +201,7 @@ export class Client {
     const id = toId(givenId ?? randomId(), "message");
     try {
       refuseUnknown(unknown);
+      if (this.#connection.isVisitor) throw new GatewayError("forbidden", "A visitor cannot send.");
       await this.#sends.add({ op: "send", teams: toIds(teams, "team"), id, durable, data: copyJson(data, "data") });
       return id;
     } catch (error) {
@@ -162,7 +216,8 @@ export class Client {
    * @param {Id} team
    */
   typing(team) {
-    this.#connection.link?.send({ op: "typing", team: toId(team, "team") });
+    const notice = { op: "typing", team: toId(team, "team") };
+    if (!this.#connection.isVisitor) this.#connection.link?.send(notice);
   }
 
   /**
@@ -193,7 +248,7 @@ export class Client {
     const [name, call] = [toId(team, "team"), { users: userSet(users) }];
     const { calls } = this.#watches.open(name);
     calls.push(call);
-    const watching = this.#watches.set(name, { op: "watch", users: watchedUsers(calls) }).catch((error) => {
+    const watching = this.#watches.set(name, { users: watchedUsers(calls) }).catch((error) => {
       if (calls.includes(call)) calls.splice(calls.indexOf(call), 1);
       throw error;
     });
@@ -212,7 +267,7 @@ export class Client {
     const position = calls.findIndex((call) => isSame(call.users, named));
     if (calls.length === 0 || (named && position < 0)) return;
     calls.splice(Math.max(0, position), 1);
-    await this.#undo(this.#watches.set(name, calls.length > 0 ? { op: "watch", users: watchedUsers(calls) } : null));
+    await this.#undo(this.#watches.set(name, calls.length > 0 ? { users: watchedUsers(calls) } : null));
   }
 
   /**
@@ -232,13 +287,13 @@ export class Client {
    */
   async enter(team, state = null) {
     const name = toId(team, "team");
-    await this.#connection.inTime("enter", this.#entries.set(name, { op: "enter", state: copyJson(state, "state") }));
+    await this.#connection.inTime("enter", this.#entries.hold(name, this.#entering, { state: copyJson(state, "state") }));
     return this.here(name);
   }
 
   /** @param {Id} team */
   async exit(team) {
-    await this.#undo(this.#entries.set(toId(team, "team"), null));
+    await this.#undo(this.#entries.release(toId(team, "team"), this.#entering, {}));
   }
 
   /**
@@ -247,6 +302,41 @@ export class Client {
    */
   here(team) {
     return [...(this.#entries.get(String(team))?.members?.values() ?? [])];
+  }
+
+  /**
+   * "items" events follow, across reconnects, until each call has had its `unobserve` or access is lost.
+   * @param {Id} team
+   * @returns {Promise<Item[]>}
+   */
+  async observe(team) {
+    const name = toId(team, "team");
+    await this.#connection.inTime("observe", this.#observations.hold(name, { isPublic: true }));
+    return this.items(name);
+  }
+
+  /** @param {Id} team */
+  async unobserve(team) {
+    const name = toId(team, "team");
+    await this.#undo(this.#observations.release(name, this.#observations.get(name)?.calls.find(({ isPublic }) => isPublic)));
+  }
+
+  /**
+   * The items of an observed team, in the order of their keys.
+   * @param {Id} team
+   */
+  items(team) {
+    return [...(this.#observations.get(String(team))?.members?.values() ?? [])].sort(byKey);
+  }
+
+  /**
+   * Stops an item that is being streamed. It needs write access.
+   * @param {Id} team
+   * @param {Id} key
+   */
+  async cancel(team, key) {
+    const request = { op: "cancel", team: toId(team, "team"), key: toId(key, "item") };
+    await this.#connection.request(() => request, ignore, Date.now() + this.#connection.timeout);
   }
 
   close() {
@@ -259,7 +349,7 @@ export class Client {
   }
 
   /**
-   * Waits for an unsubscribe, unwatch or exit only while the link lasts, since the link's end has the same effect.
+   * Waits for a request that undoes another only while the link lasts, since the link's end has the same effect.
    * @param {Promise<unknown>} request
    */
   async #undo(request) {
@@ -274,6 +364,7 @@ export class Client {
   #setState(state, error) {
     this.state = state;
     this.transport = this.#connection.link?.transport;
+    this.#rooms.linkChanged();
     this.#emit("state", { state, error }, "");
   }
 
@@ -283,16 +374,7 @@ export class Client {
    * @param {string} text
    */
   #emit(kind, event, text) {
-    for (const listener of [...(this.#listeners.get(kind) ?? [])]) {
-      try {
-        listener(event, text);
-      } catch (error) {
-        // Reported as uncaught, but the other listeners and the client carry on.
-        queueMicrotask(() => {
-          throw error;
-        });
-      }
-    }
+    for (const listener of [...(this.#listeners.get(kind) ?? [])]) callSafely(listener, event, text);
   }
 
   /**
@@ -301,13 +383,18 @@ export class Client {
    */
   #receive(frame, text = JSON.stringify(frame)) {
     this.cursor = frame.cursor ?? this.cursor;
-    if ("ref" in frame || this.#subscriptions?.isRepeat(frame)) return;
+    if ("ref" in frame || frame.repeat) return this.#rooms.receive(frame);
+    if (this.#subscriptions?.isRepeat(frame)) return;
     if (frame.op === "welcome") return this.#welcomed(frame, text);
     if (frame.op === "access") {
       const { granted, revoked, writable = [], read_only = [] } = frame;
       this.teams = new Set(without([...this.teams, ...granted], revoked));
       this.writable = new Set(without([...this.writable, ...writable], [...revoked, ...read_only]));
-      for (const team of revoked) for (const requests of [this.#watches, this.#entries]) requests.forget(team);
+      for (const team of revoked) for (const requests of [this.#watches, this.#entries, this.#observations]) requests.forget(team);
+    } else if (frame.op === "items") {
+      const observation = this.#observations.get(frame.team);
+      if (!observation?.members) return;
+      observation.members = changeItems(observation.members, frame);
     } else if (frame.op === "presence") {
       const online = this.#watches.get(frame.team)?.members;
       if (!online) return;
@@ -323,6 +410,7 @@ export class Client {
         this.#entries.repeat(frame.team);
       }
     }
+    this.#rooms.receive(frame);
     this.#emit(frame.op, frame, text);
   }
 
@@ -331,8 +419,8 @@ export class Client {
    * @param {string} text
    */
   #welcomed(frame, text) {
-    const isFirst = this.user === undefined;
-    this.user = frame.user;
+    const isFirst = !this.#wasWelcomed;
+    [this.user, this.#wasWelcomed] = [frame.user ?? undefined, true];
     const change = this.#setTeams(this.#subscriptions?.confirmed() ?? (() => true), frame);
     this.#setState("open");
     this.#emit("welcome", frame, text);
@@ -342,7 +430,7 @@ export class Client {
 
   /** @param {Link | undefined} link */
   async #restore(link) {
-    for (const requests of [this.#entries, this.#watches]) {
+    for (const requests of [this.#observations, this.#entries, this.#watches]) {
       for (const team of requests.teams()) {
         if (!link || link !== this.#connection.link) return;
         requests.restore(team);
@@ -355,6 +443,7 @@ export class Client {
   #replaceTeams(isCovered, answer, afterBreak) {
     const change = this.#setTeams(isCovered, answer);
     if (change && afterBreak) this.#receive(change);
+    else if (change) this.#rooms.refresh();
   }
 
   /**
@@ -382,6 +471,12 @@ export class Client {
     if (!before) return;
     const [online, offline] = [without(answer.online, before.keys()), without(before.keys(), answer.online)];
     if (online.length + offline.length > 0) this.#receive({ op: "presence", team, online, offline });
+  }
+
+  /** @type {AcceptListener<Item>} */
+  #observationAccepted(team, request, { items }) {
+    if (!request.members) request.members = itemsByKey(items);
+    else if (!isSame(items.sort(byKey), this.items(team))) this.#receive({ op: "items", team, items });
   }
 
   /** @type {AcceptListener<EnteredTab>} */

@@ -1,6 +1,6 @@
 // Staying connected: transports, tokens, and repeating requests.
 import { BAD_TOKEN, KICKED, NO_CLOSE_FRAME, NORMAL, SocketLink, StreamLink, SUSPENDED } from "./links.js";
-import { badRequest, GatewayError, ignore, refuseUnknown, utf8Length } from "./values.js";
+import { badRequest, GatewayError, ignore, refuseUnknown, toId, utf8Length } from "./values.js";
 
 /** @import { Options, State, Transport } from "./client.js" */
 /** @import { Ending, Fields, Link, Opening } from "./links.js" */
@@ -55,11 +55,12 @@ export class GatewayConnection {
   constructor(url, options, listener) {
     this.#url = (/^\w+:/.test(String(url)) ? String(url) : new URL(url, globalThis.location?.href).href).replace(/^http/, "ws");
     if (!/^wss?:\/\/./.test(this.#url)) throw new TypeError("The URL must start with ws:// or wss://.");
-    const { token, timeout = 30_000, minDelay = 1000, maxDelay = 30_000, ...more } = options;
+    const { token, tenant, timeout = 30_000, minDelay = 1000, maxDelay = 30_000, ...more } = options;
     const { WebSocket = globalThis.WebSocket, transports: wanted = ["websocket", "sse"], ...unknown } = more;
     refuseUnknown(unknown);
-    if (!token || !["string", "function"].includes(typeof token)) {
-      throw new TypeError("The token option must be a token, or a function that returns one.");
+    if (tenant !== undefined && token !== undefined) throw new TypeError("Give a user's token or a visitor's tenant, but not both.");
+    if (tenant === undefined && (!token || !["string", "function"].includes(typeof token))) {
+      throw new TypeError("The token option must be a token, or a function that returns one. A visitor gives tenant instead.");
     }
     if (!(timeout > 0 && timeout <= LONGEST_TIMER_MS && minDelay >= 0 && maxDelay >= 0)) {
       throw new TypeError(`The timeout must be 1 to ${LONGEST_TIMER_MS} milliseconds, and the delays must not be negative.`);
@@ -69,7 +70,8 @@ export class GatewayConnection {
     const transports = wanted.filter((name) => works[name]);
     if (transports.length === 0) throw new TypeError("There is no global WebSocket. Pass one as the WebSocket option.");
     this.timeout = timeout;
-    this.#options = { token, minDelay, maxDelay, WebSocket, transports };
+    this.isVisitor = tenant !== undefined;
+    this.#options = { token, tenant: tenant === undefined ? tenant : toId(tenant, "tenant"), minDelay, maxDelay, WebSocket, transports };
     this.#token = typeof token === "string" ? token : undefined;
     this.#listener = listener;
     if (typeof globalThis.document?.addEventListener === "function") this.#followPage();
@@ -129,17 +131,26 @@ export class GatewayConnection {
    * @param {Promise<void>} request
    */
   async inTime(op, request) {
+    await this.within(request, `The ${op} was not confirmed in time. It takes effect once the gateway can be reached.`);
+    if (this.failure) throw this.failure;
+  }
+
+  /**
+   * @template Result
+   * @param {Promise<Result>} work
+   * @param {string} message Of the error after the timeout.
+   * @returns {Promise<Result>}
+   */
+  async within(work, message) {
     let timer;
-    const message = `The ${op} was not confirmed in time. It takes effect once the gateway can be reached.`;
     const late = new Promise((_, reject) => {
       timer = setTimeout(() => reject(new GatewayError("unavailable", message)), this.timeout);
     });
     try {
-      await Promise.race([request, late]);
+      return await Promise.race([work, late]);
     } finally {
       clearTimeout(timer);
     }
-    if (this.failure) throw this.failure;
   }
 
   /**
@@ -163,7 +174,7 @@ export class GatewayConnection {
       const isTemporary = answer.code === "unavailable" || (answer.code === "rate_limited" && fields.op !== "send");
       if (!isTemporary) throw new GatewayError(answer.code, answer.message, answer.retry_after);
       cause = answer.message;
-      await this.#backOff(attempts++, answer.retry_after, deadline);
+      await this.backOff(attempts++, answer.retry_after, deadline);
     }
     throw this.failure ?? new GatewayError("unavailable", `The request was not confirmed in time. ${cause}`);
   }
@@ -220,7 +231,7 @@ export class GatewayConnection {
    * @param {number} attempts
    * @param {number} [retryAfter] The seconds that the gateway has asked for. The wait then does not grow with `attempts`.
    */
-  async #backOff(attempts, retryAfter = 0, deadline = Infinity) {
+  async backOff(attempts, retryAfter = 0, deadline = Infinity) {
     const { minDelay, maxDelay } = this.#options;
     const spread = Math.min(maxDelay, minDelay * 2 ** (retryAfter ? 0 : attempts));
     const delay = Math.min(maxDelay, retryAfter * 1000) + Math.random() * spread;
@@ -241,7 +252,7 @@ export class GatewayConnection {
       let error, ending;
       try {
         // A token that is still fresh is used again, so that a reconnect storm spares the backend.
-        if (!this.#token || Date.now() >= this.#renewAt) await this.#fetchToken();
+        if (!this.isVisitor && (!this.#token || Date.now() >= this.#renewAt)) await this.#fetchToken();
         ending = await this.#holdFirstThatOpens(transports);
         const { code, reason, lasted = 0, transport } = ending;
         if (lasted > STEADY_MS || code === SUSPENDED) attempts = 0;
@@ -250,14 +261,14 @@ export class GatewayConnection {
         transports = [first, ...this.#options.transports.filter((other) => other !== first)];
         const refused = code === BAD_TOKEN || code === KICKED;
         error = new GatewayError(refused ? "forbidden" : "unavailable", `Closed with ${code}. ${reason}`.trim());
-        if (code === KICKED || (refused && typeof this.#options.token === "string")) this.end(error);
+        if (code === KICKED || (refused && typeof this.#options.token !== "function")) this.end(error);
         if (refused) this.#token = undefined;
       } catch (cause) {
         error = new GatewayError("unavailable", String(cause));
       }
       if (this.failure) return;
       this.#listener.onDown("connecting", error);
-      if (ending?.code !== SUSPENDED) await this.#backOff(attempts, ending?.retryAfter);
+      if (ending?.code !== SUSPENDED) await this.backOff(attempts, ending?.retryAfter);
     }
   }
 
@@ -310,7 +321,7 @@ export class GatewayConnection {
         this.#listener.onFrame(frame, text);
         this.#requests.get(frame.ref)?.(frame);
       };
-      const opening = { token: String(this.#token), ...this.#listener.opening(transport) };
+      const opening = { token: this.#token, tenant: this.#options.tenant, ...this.#listener.opening(transport) };
       /** @type {Link} */
       const link =
         transport === "sse"
@@ -338,7 +349,7 @@ export class GatewayConnection {
     this.link = link;
     this.#maxFrameBytes = max_frame_bytes;
     this.#wakeAll();
-    if (typeof this.#options.token !== "string") this.#keepTokenFresh(link);
+    if (typeof this.#options.token === "function") this.#keepTokenFresh(link);
     if (link.transport === "sse" && this.#options.transports[0] === "websocket") this.#leaveForWebSocket(link);
   }
 
@@ -396,7 +407,7 @@ export class GatewayConnection {
         // The old token may last until a later attempt. If not, the link ends with 4401.
         this.report(new GatewayError("unavailable", `The token was not renewed. ${error}`));
         this.#renewAt = 0;
-        await this.#backOff(++attempts);
+        await this.backOff(++attempts);
       }
     }
   }

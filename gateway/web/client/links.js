@@ -10,8 +10,11 @@ export const SUSPENDED = 4000;
 export const BAD_TOKEN = 4401;
 export const KICKED = 4403;
 
+const PROBE_MS = 5000;
+const NO_CONNECTION_LEFT = "Event streams take all of the browser's six connections to this host. Close a tab, or serve HTTP/2.";
+
 /** @typedef {{op: string, [field: string]: any}} Fields A request or a frame. */
-/** @typedef {{cursor?: string, tab: string, subscribe?: {teams: string[], prefixes: string[]}}} Opening */
+/** @typedef {{tenant?: string, cursor?: string, tab: string, subscribe?: {teams: string[], prefixes: string[]}}} Opening */
 
 /**
  * @typedef {object} Ending
@@ -86,13 +89,14 @@ export class StreamLink {
 
   /**
    * @param {string} socketUrl
-   * @param {Opening & {token: string}} opening
+   * @param {Opening & {token?: string}} opening
    * @param {(text: string) => void} onText Empty text is a sign of life.
    * @param {(ending: Ending) => void} onEnd
    */
   constructor(socketUrl, { token, ...opening }, onText, onEnd) {
     this.#url = new URL(socketUrl.replace(/^ws/, "http"));
     this.#url.pathname = this.#url.pathname.replace(/[^/]*$/, "sse");
+    if (opening.tenant) this.#url.searchParams.set("tenant", opening.tenant);
     this.#token = token;
     this.#onText = onText;
     this.#onEnd = onEnd;
@@ -145,6 +149,7 @@ export class StreamLink {
     const response = await this.#fetch(url);
     if (response.status === 401) return { code: NO_CLOSE_FRAME, ...(await response.json()) };
     if (!response.ok || !response.body) throw new Error(`The stream was answered with HTTP ${response.status}.`);
+    if (globalThis.document && !(await this.#canPost())) throw new Error(NO_CONNECTION_LEFT);
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     for (let unread = "", chunk; !(chunk = await reader.read()).done; ) {
       this.#onText("");
@@ -155,6 +160,13 @@ export class StreamLink {
       for (const line of lines) if (line.startsWith("data: ")) this.#take(line.slice("data: ".length));
     }
     return { code: NO_CLOSE_FRAME, reason: "The stream ended." };
+  }
+
+  /** Whether a request gets through beside the stream. Any answer will do, and so will any failure but a wait. */
+  async #canPost() {
+    const signal = AbortSignal.timeout(PROBE_MS);
+    await fetch(this.#url, { method: "OPTIONS", signal }).catch(ignore);
+    return !signal.aborted;
   }
 
   /** @param {string} text */
@@ -182,7 +194,7 @@ export class StreamLink {
    * @param {string} [body]
    */
   #fetch(url, body) {
-    const headers = { Authorization: `Bearer ${this.#token}` };
+    const headers = this.#token ? { Authorization: `Bearer ${this.#token}` } : undefined;
     return fetch(url, { method: body ? "POST" : "GET", body, headers, signal: this.#closing.signal });
   }
 }

@@ -68,6 +68,14 @@ export class Subscriptions {
     await this.#inTurn(ended, () => this.#connection.request(() => fields, forgetTeams));
   }
 
+  /**
+   * Resolves once the gateway has a name that did not fit into the opening of the link.
+   * @param {string} name
+   */
+  async restored(name) {
+    await this.#held.get(name)?.request?.catch(ignore);
+  }
+
   /** Tells whether a team is among those that the gateway has confirmed. */
   confirmed() {
     return matcher(this.#confirmedNames());
@@ -92,7 +100,7 @@ export class Subscriptions {
    * @param {Fields} frame
    */
   isRepeat(frame) {
-    if (!("data" in frame)) return false;
+    if (!("data" in frame) && frame.op !== "retracted") return false;
     let isRepeat = false;
     for (const { isCovered, seen } of this.#catchUps) {
       isRepeat ||= "position" in frame && seen.has(frame.position) && isCovered(frame.team);

@@ -1,4 +1,4 @@
-// Watches and entries. Each is a request about one team that lasts until it is undone, and is repeated on a new link.
+// Watches, entries and observations. Each is a request about one team that lasts until it is undone, and is repeated on a new link.
 import { ignore, isSame } from "./values.js";
 
 /** @import { GatewayConnection } from "./connection.js" */
@@ -13,8 +13,8 @@ const MAX_WATCHED_USERS = 1000;
  * @property {Fields} [wanted] What the caller last asked for.
  * @property {Fields} [accepted] What the gateway last accepted.
  * @property {Link} [link] The link on which `accepted` was sent.
- * @property {Map<string, Member>} [members] Who is online or here, from the first answer on.
- * @property {{users?: string[]}[]} calls The calls of `watch` that share it.
+ * @property {Map<string, Member>} [members] Who is online or here, or the items, from the first answer on.
+ * @property {{users?: string[], isPublic?: boolean}[]} calls The calls and the rooms that share it.
  */
 
 /**
@@ -23,12 +23,13 @@ const MAX_WATCHED_USERS = 1000;
  */
 
 /**
- * Keeps the gateway's watches, or its entries, equal to what the caller wants.
+ * Keeps the gateway's requests of one kind equal to what the caller wants.
  * Changes that come while a request is under way are merged into the next.
  * @template Member
  */
 export class TeamRequests {
   #connection;
+  #op;
   #undoOp;
   #interval;
   #onAccept;
@@ -39,13 +40,13 @@ export class TeamRequests {
 
   /**
    * @param {GatewayConnection} connection
-   * @param {string} undoOp
+   * @param {[string, string]} ops The request, and the one that undoes it.
    * @param {number} interval The least milliseconds between two requests about one team.
    * @param {AcceptListener<Member>} onAccept
    */
-  constructor(connection, undoOp, interval, onAccept) {
+  constructor(connection, ops, interval, onAccept) {
     this.#connection = connection;
-    this.#undoOp = undoOp;
+    [this.#op, this.#undoOp] = ops;
     this.#interval = interval;
     this.#onAccept = onAccept;
   }
@@ -69,12 +70,46 @@ export class TeamRequests {
   /**
    * Resolves once the gateway has these fields, or newer ones.
    * @param {string} team
-   * @param {Fields | null} fields Null undoes the request.
+   * @param {object | null} fields Null undoes the request.
    */
   set(team, fields) {
-    if (fields) this.open(team).wanted = { ...fields, team };
+    if (fields) this.open(team).wanted = { op: this.#op, ...fields, team };
     else this.forget(team);
     return this.#update(team);
+  }
+
+  /**
+   * Makes the request last until this call is released too.
+   * @param {string} team
+   * @param {object} call
+   * @param {object} [fields] By default they stay as they are.
+   */
+  hold(team, call, fields) {
+    const { calls, wanted } = this.open(team);
+    if (!calls.includes(call)) calls.push(call);
+    return this.set(team, fields ?? wanted ?? {});
+  }
+
+  /**
+   * @param {string} team
+   * @param {object | undefined} call It does nothing if a loss of access has ended the call.
+   * @param {object} [fields] For the calls that remain.
+   */
+  async release(team, call, fields) {
+    const calls = this.#teams.get(team)?.calls ?? [];
+    if (!call || !calls.includes(call)) return;
+    calls.splice(calls.indexOf(call), 1);
+    if (calls.length === 0 || fields) await this.set(team, calls.length > 0 && fields ? fields : null);
+  }
+
+  /**
+   * Whether the present link has accepted a request that this call holds.
+   * @param {string} team
+   * @param {object} call
+   */
+  isCurrent(team, call) {
+    const request = this.#teams.get(team);
+    return Boolean(request?.link && request.link === this.#connection.link && request.calls.includes(call));
   }
 
   /** @param {string} team */

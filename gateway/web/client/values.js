@@ -25,6 +25,21 @@ export function badRequest(message) {
 export function ignore() {}
 
 /**
+ * What a listener throws is reported as uncaught, but the other listeners and the client carry on.
+ * @param {Function} listener
+ * @param {unknown[]} values
+ */
+export function callSafely(listener, ...values) {
+  try {
+    listener(...values);
+  } catch (error) {
+    queueMicrotask(() => {
+      throw error;
+    });
+  }
+}
+
+/**
  * Lets an object's methods work behind a Proxy, such as Vue's `ref`, and as plain callbacks.
  * Unbound, they would get the proxy as `this`, which has no private fields.
  * @param {any} instance

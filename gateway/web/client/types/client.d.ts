@@ -25,11 +25,77 @@ export type UserMessage = {
     op: "user_message";
     from: string;
 } & Content;
+export type Item = {
+    key: string;
+    data: any;
+    text?: string;
+    status?: "open" | "done" | "cancelled" | "abandoned";
+};
+export type ItemChange = {
+    op: "set" | "append" | "finish" | "delete";
+    offset?: number;
+} & Partial<Item> & {
+    key: string;
+};
+export type TeamMessage = {
+    id?: string;
+    from?: string;
+    data: any;
+};
+export type Loaded = {
+    messages: {
+        id?: Id | null;
+        from?: Id | null;
+        data: any;
+    }[];
+    cursor?: string | null;
+};
+export type OpenOptions = {
+    /**
+     * The newest stored messages, oldest first.
+     */
+    load?: (asked: {
+        team: string;
+        signal: AbortSignal;
+    }) => Loaded | Promise<Loaded>;
+    /**
+     * Enter the team, and list who is there.
+     */
+    here?: boolean;
+    /**
+     * How many of the newest messages to keep. 1,000 by default.
+     */
+    limit?: number;
+};
+export type ViewFields = {
+    status: "loading" | "live" | "offline" | "forbidden" | "failed";
+    /**
+     * Why it has failed, or why the client has ended.
+     */
+    error: any;
+    messages: readonly TeamMessage[];
+    items: readonly Item[];
+    /**
+     * The other users who have typed in the last 3 s.
+     */
+    typing: readonly string[];
+    here: readonly EnteredTab[];
+    writable: boolean;
+};
+export type View = Readonly<ViewFields>;
+export type Room = {
+    view: View;
+    /**
+     * Calls the listener now and at each change, until it is removed.
+     */
+    subscribe: (listener: (view: View) => void) => () => void;
+    close: () => void;
+};
 export type Events = {
     welcome: {
         op: "welcome";
         tenant: string;
-        user: string;
+        user?: string;
         teams: string[];
         writable: string[];
         cursor: string;
@@ -42,6 +108,23 @@ export type Events = {
      * From a user's `send`.
      */
     user_message: UserMessage;
+    retracted: {
+        op: "retracted";
+        team?: string;
+        id: string;
+        from?: string;
+        cursor?: string;
+        position?: string;
+    };
+    /**
+     * After a break it has the whole list.
+     */
+    items: {
+        op: "items";
+        team: string;
+        changes?: ItemChange[];
+        items?: Item[];
+    };
     access: {
         op: "access";
         granted: string[];
@@ -91,9 +174,13 @@ export type Events = {
 };
 export type Options = {
     /**
-     *   A function is called whenever a new token is needed. Its null means that the user has signed out.
+     * A function is called whenever a new token is needed. Its null means that the user has signed out.
      */
-    token: string | (() => string | null | Promise<string | null>);
+    token?: string | (() => string | null | Promise<string | null>);
+    /**
+     * In place of a token: be a visitor, who can read this tenant's public teams.
+     */
+    tenant?: Id;
     /**
      * Start with the durable messages published since this cursor.
      */
@@ -128,7 +215,7 @@ export type Options = {
     WebSocket?: new (url: string) => any;
 };
 export { GatewayError };
-/** Connects at once, and reconnects and resumes by itself until it is closed. It belongs to one user of one tenant. */
+/** Connects at once, and reconnects and resumes by itself until it is closed. It belongs to one user or visitor of one tenant. */
 export declare class Client {
     #private;
     /** @type {State} */
@@ -159,6 +246,13 @@ export declare class Client {
     on<Kind extends keyof Events>(kind: Kind, listener: (event: Events[Kind], text: string) => void): () => void;
     /** Resolves once the state is "open", and rejects once it is "closed". */
     ready(): Promise<void>;
+    /**
+     * One view of a team, with its history and all that happens in it. Any number may be open, beside any subscription.
+     * @param {Id} team
+     * @param {OpenOptions} [options]
+     * @returns {Room}
+     */
+    open(team: Id, options?: OpenOptions): Room;
     /**
      * Publishes as the user, in order, and once however often the link breaks. A durable send waits out the rate limit.
      * @param {unknown} data
@@ -219,5 +313,24 @@ export declare class Client {
      * @param {Id} team
      */
     here(team: Id): EnteredTab[];
+    /**
+     * "items" events follow, across reconnects, until each call has had its `unobserve` or access is lost.
+     * @param {Id} team
+     * @returns {Promise<Item[]>}
+     */
+    observe(team: Id): Promise<Item[]>;
+    /** @param {Id} team */
+    unobserve(team: Id): Promise<void>;
+    /**
+     * The items of an observed team, in the order of their keys.
+     * @param {Id} team
+     */
+    items(team: Id): Item[];
+    /**
+     * Stops an item that is being streamed. It needs write access.
+     * @param {Id} team
+     * @param {Id} key
+     */
+    cancel(team: Id, key: Id): Promise<void>;
     close(): void;
 }

@@ -15,6 +15,12 @@ export declare class GatewayError extends Error {
 export declare function badRequest(message: string): GatewayError;
 export declare function ignore(): void;
 /**
+ * What a listener throws is reported as uncaught, but the other listeners and the client carry on.
+ * @param {Function} listener
+ * @param {unknown[]} values
+ */
+export declare function callSafely(listener: Function, ...values: unknown[]): void;
+/**
  * Lets an object's methods work behind a Proxy, such as Vue's `ref`, and as plain callbacks.
  * Unbound, they would get the proxy as `this`, which has no private fields.
  * @param {any} instance
