@@ -209,6 +209,9 @@ async def test_a_batch_cut_short_by_staleness_is_not_reported_as_unchanged(own_r
     class TurningStale(NamedTuple):
         scope: TenantScope
 
+        def __getattr__(self, name):
+            return getattr(self.scope, name)
+
         async def run(self, *arguments):
             reply = await self.scope.run(*arguments)
             own_redis.client.hset("tenant:{acme}", "stale", 1)

@@ -7,6 +7,7 @@ import pytest
 
 from loadtest.harness.gateway_process import run_gateway
 from tests.api.test_http_calls import call, escaped  # noqa: F401
+from tests.support.waiting import settles_on
 
 
 async def test_flags_over_http(call):  # noqa: F811
@@ -47,7 +48,11 @@ async def test_buckets_places_and_activity_over_http(call):  # noqa: F811
     stats = await call("GET", "/stats", days=7)
     assert {"day": day, "daily": 2, "weekly": 2, "monthly": 2} in stats["actives"]
     assert sum(actives["daily"] for actives in stats["actives"]) == 3
-    assert stats["busiest_teams"] == [{"team": "eng", "messages": 1, "senders_estimate": 0}]
+
+    async def busiest():
+        return (await call("GET", "/stats", days=7))["busiest_teams"]
+
+    await settles_on(busiest, [{"team": "eng", "messages": 1, "senders_estimate": 0}])
 
 
 @pytest.mark.parametrize(
@@ -127,6 +132,7 @@ async def test_stats_on_the_command_line(gateway, acme):
     gateway("track", acme.name, "ada", "bob", "--day", day)
     await acme.track(["ada"], day=day + timedelta(1))
     await acme.publish(1, teams=["[/bold]"])
+    await acme.stats()  # which writes this process's figures
     lines = [line.split() for line in gateway("stats", acme.name).splitlines()]
     assert [str(day), "2", "2", "2", "2", "50%", "0%"] in lines
     assert ["[/bold]", "1", "0"] in lines

@@ -190,6 +190,7 @@ async def test_a_stalled_publish_that_arrives_after_its_retry_does_nothing(rig, 
 @pytest.mark.parametrize("evicted", [False, True])
 async def test_a_stalled_join_cannot_undo_a_later_leave(rig, firm, far, evicted):
     tenant, relay = far
+    await tenant.join("developers", ["ada"])  # so that the script is loaded, and only its call stalls
     let_arrive = await overtake(relay, tenant.join("developers", ["cy"]))
     await firm.leave("developers", ["cy"])
     if evicted:
