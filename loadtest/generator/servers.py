@@ -160,7 +160,8 @@ class UnthrottledGateway(Gateway):
     key = secrets.token_hex(16)
 
     def variables(self) -> dict[str, str]:
-        limits = {f"GATEWAY_MAX_{what}": "1000000" for what in ("SENDS", "TYPING", "FRAMES", "CONNECTS", "ENTERS")}
+        rates = "SENDS", "TYPING", "FRAMES", "CONNECTS", "ENTERS", "OBSERVES"
+        limits = {f"GATEWAY_MAX_{what}": "1000000" for what in rates}
         return super().variables() | limits | {"GATEWAY_API_KEY": self.key, "GATEWAY_REDIS": self.redis_url}
 
 

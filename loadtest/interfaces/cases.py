@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from gateway import Rows
+from gateway.protocol.items import MAX_CHANGES
 from loadtest.interfaces.scene import DATA, Action, Case, Scene
 
 _fresh = itertools.count()
@@ -20,6 +21,12 @@ async def sdk(scene: Scene) -> AsyncIterator[Case]:
     def with_ids() -> list[dict[str, object]]:
         return [{**message, "id": next(_fresh)} for message in scene.messages(10 * size)]
 
+    async def stream() -> None:
+        async with tenant.stream_item("quiet", "answer") as answer:
+            for _ in range(10 * size):
+                answer.append("word ")
+
+    statuses = [{"op": "set", "key": user, "data": DATA} for user in users[:MAX_CHANGES]]
     small = scene.backend.tenant("small")
     rows = Rows([(user, "g") for user in range(10 * size)], [("g", "t")])
     fill_small_tenant = partial(small.import_access, rows)
@@ -51,6 +58,11 @@ async def sdk(scene: Scene) -> AsyncIterator[Case]:
         Case("publish_many", partial(tenant.publish_many, scene.messages(10 * size)), items=10 * size),
         Case("publish_many, with ids", lambda: tenant.publish_many(with_ids()), items=10 * size),
         Case("cursor", tenant.cursor),
+        Case("set_item", partial(tenant.set_item, "quiet", "job", DATA)),
+        Case("delete_item", partial(tenant.delete_item, "quiet", "job"), partial(tenant.set_item, "quiet", "job", 1)),
+        Case("stream_item", stream, partial(tenant.delete_item, "quiet", "answer"), 10 * size),
+        Case("change_items", partial(tenant.change_items, "board", statuses), items=len(statuses)),
+        Case("items", partial(tenant.items, "board"), items=len(statuses)),
         Case("set_retention", partial(tenant.set_retention, seconds=3600)),
         Case("set_event_retention", partial(tenant.set_event_retention, seconds=3600)),
         Case("recipients", partial(tenant.recipients, teams=[team]), items=scene.team_size),

@@ -27,7 +27,7 @@ Cases = AsyncIterator[Call | Case]
 FEATURES: dict[str, Callable[[Scene], Cases]] = {}
 
 _MOST_SUBSCRIBED = 1000
-_MOST_HERE = 500
+_MOST_HERE = _MOST_ITEMS = 500
 _ENTER_INTERVAL = 0.06
 """The Python client enters a team at most 20 times a second."""
 _USERS_PER_ITEM = 100
@@ -110,6 +110,26 @@ async def here(scene: Scene) -> Cases:
             yield Case("enter", arrive, leave, size, way)
     crowd.close()
     await scene.tenant.remove("room", ["probe", *users])
+
+
+@feature
+async def items(scene: Scene) -> Cases:
+    statuses = [{"op": "set", "key": user, "data": DATA} for user in scene.users[:_MOST_ITEMS]]
+    await scene.tenant.change_items("probed", statuses)
+    async with tabs.socket(scene.login()) as probe:
+        await probe.call("observe", team="probed")
+        yield Call(
+            "set an item",
+            lambda tenant: tenant.set_item("probed", "job", DATA),
+            http=("POST /teams/probed/items", {"changes": [{"op": "set", "key": "job", "data": DATA}]}),
+            cli=("item set", ["probed", "job", f'"{DATA}"']),
+            sql=("set_item", ("probed", "job", f'"{DATA}"')),
+            until=partial(probe.expect, "items"),
+        )
+    for way, open_tab in TABS.items():
+        async with open_tab(scene.login()) as tab:
+            observe, unobserve = (partial(tab.call, op, team="probed") for op in ("observe", "unobserve"))
+            yield Case("observe", observe, unobserve, len(statuses), way)
 
 
 @feature

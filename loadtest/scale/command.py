@@ -8,6 +8,7 @@ from loadtest.measuring.tables import print_table, write_json
 from loadtest.options import OUT, chosen
 from loadtest.outbox.speed import follow
 from loadtest.scale.access import access, large
+from loadtest.scale.answers import answers
 from loadtest.scale.compression import compression
 from loadtest.scale.crowds import broadcast, move, resume, tenants
 from loadtest.scale.segments import segments
@@ -18,7 +19,7 @@ SCENARIOS = {
     for scenario in (
         *(access, large, segments, follow),
         *(broadcast, resume, move, tenants),
-        *(subscriber, here, missed, compression),
+        *(subscriber, here, missed, compression, answers),
     )
 }
 
@@ -30,7 +31,7 @@ def scale(*scenarios: str, share: PositiveFloat = 1, out: Path = OUT) -> None:
     ----------
     scenarios
         access, large, segments, follow, broadcast, resume, move, tenants, subscriber, here, missed, compression,
-        or all, which is the default.
+        answers, or all, which is the default.
     share
         Of each scenario's full size and duration.
     out

@@ -66,3 +66,9 @@ def test_every_tab_sees_every_move():
 def test_compression_leaves_a_third_of_the_bytes():
     [[plain, deflated]] = run("compression", 0.02)
     assert 10_000 < plain["bytes per delivery"] > 3 * deflated["bytes per delivery"]
+
+
+def test_every_observer_gets_every_token():
+    at_once, alone = run("answers", 0.01)
+    assert [row["receipts"] for row in at_once] == [2 * 5 * 10] * 2
+    assert [row["tokens"] for row in alone] == [20, 200, "ratio"]
