@@ -18,6 +18,8 @@ from gateway.store.store import Store
 
 _log = structlog.get_logger()
 
+_VERSION = 2
+"""Raise it when a call or a reply changes. During an upgrade, the other version's processes then count as gone."""
 _PROCESS_ID = re.compile("[0-9a-f]{16}")
 _CHECK_SECONDS = 1.0
 _RETRY_SECONDS = 0.2
@@ -103,7 +105,7 @@ class Relay:
 
     def _channel(self, process_id: str) -> str:
         """Also the name of the key which says that the process has listened of late."""
-        return self._store.keys.of("relay", process_id)
+        return f"{self._store.keys.of('relay', process_id)}:{_VERSION}"
 
     async def _keep_listening(self) -> None:
         while True:

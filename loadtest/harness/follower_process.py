@@ -3,6 +3,7 @@
 import re
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -15,11 +16,11 @@ from loadtest.harness.gateway_process import COMMAND, PATIENCE, ROOT, environmen
 class FollowerProcess:
     """Leaving its `with` block kills it, and fails if it has logged a traceback."""
 
-    def __init__(self, database: str, redis_url: str, *options: object) -> None:
+    def __init__(self, database: str, redis_url: str, *options: object, command: Sequence[str] = COMMAND) -> None:
         self._log = tempfile.NamedTemporaryFile("w")  # noqa: SIM115
         address = f"127.0.0.1:{free_port()}"
         self._http = httpx.Client(base_url=f"http://{address}", timeout=PATIENCE, trust_env=False, verify=False)
-        command = [*COMMAND, "follow", "--database", database, "--redis", redis_url, "--health-bind", address]
+        command = [*command, "follow", "--database", database, "--redis", redis_url, "--health-bind", address]
         self.process = subprocess.Popen(
             [*command, *map(str, options)], cwd=ROOT, env=environment(), stdout=self._log, stderr=self._log
         )

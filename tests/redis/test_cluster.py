@@ -90,7 +90,7 @@ async def test_requests_reach_a_stream_after_its_relay_has_moved(cluster, tenant
     relays = [channel for server in cluster.primaries for channel in server.client.pubsub_shardchannels("relay:*")]
     assert len(relays) == 2
     for channel in relays:
-        await asyncio.to_thread(cluster.move_slot, channel.decode()[len("relay:{") : -1])
+        await asyncio.to_thread(cluster.move_slot, channel.decode().partition("{")[2].partition("}")[0])
     await settles_on(status_of_request, 200)
 
 

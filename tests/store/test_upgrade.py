@@ -1,12 +1,8 @@
 """Upgrading from the releases with stored formats 1 and 2, whose code comes out of the repository's history."""
 
-import io
 import json
-import os
 import signal
-import subprocess
 import sys
-import tarfile
 import time
 
 import msgspec
@@ -14,14 +10,13 @@ import pytest
 
 from gateway import Backend
 from gateway.protocol.stats import TeamFigures
-from loadtest.harness.gateway_process import ROOT
 from tests.loadtest.commands import linux_only, measure
 from tests.support.events import drain, receive, summary
+from tests.support.old_versions import COMMITS, OldVersion
 from tests.support.peer import make_token
 from tests.support.rig import messages, story
-from tests.support.waiting import eventually, require_program, settles_on
+from tests.support.waiting import eventually, settles_on
 
-COMMITS = {1: "7d1efc7", 2: "192d090"}
 only_format_1 = pytest.mark.parametrize("old", [1], indirect=True)
 FILL = """
 acme.join("developers", ["ada", "bob", "eve"])
@@ -51,29 +46,9 @@ backend.tenant("gone").erase()
 """
 
 
-class OldVersion:
-    def __init__(self, format, folder):
-        self.format, self.folder = format, folder
-        self._path = f"import sys, time; sys.path.insert(0, {str(folder)!r})\n"
-        self.command = [sys.executable, "-c", self._path + "from gateway.cli import main; main()"]
-
-    def run(self, redis, code):
-        """Runs lines that use its SDK's `backend` and `acme`."""
-        start = (
-            f"from gateway import SyncBackend\nbackend = SyncBackend({redis.url!r})\nacme = backend.tenant('acme')\n"
-        )
-        return subprocess.run([sys.executable, "-c", self._path + start + code], capture_output=True, text=True)
-
-
 @pytest.fixture(scope="module", params=COMMITS)
 def old(request, tmp_path_factory):
-    commit = COMMITS[request.param]
-    command = [require_program("git"), "archive", commit, "gateway"]
-    if (archive := subprocess.run(command, cwd=ROOT, capture_output=True)).returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this clone lacks the commit {commit}")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder := tmp_path_factory.mktemp("old"), filter="data")
-    return OldVersion(request.param, folder)
+    return OldVersion(request.param, tmp_path_factory.mktemp("old"))
 
 
 async def test_an_old_dump_opens_whole(old, own_redis, start_node, connect, dial):
