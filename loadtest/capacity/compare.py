@@ -34,6 +34,25 @@ def compare(
 ) -> int:
     """Runs the same workloads against the gateway and its peers. Fails if the gateway misdelivers.
 
+    The search ends when a passing and a failing rate are within 5%, or 10% for budgets under 1 s, so a capacity may
+    read that much too low. The backlog counts as growing if, over the last two thirds of a step, latency rises as it
+    does when 5% more is offered than served. So short steps can let a rate up to 5% too high pass; --rate with a long
+    --seconds confirms one.
+
+    Each server starts afresh for each round, warms up for a second, and their order alternates. Spread is the rounds'
+    range over their median. A step is spoiled if the hypervisor stole over 3% of either core, or other programs used
+    over 10% of one. During a search a process of idle priority spins on each core, because a virtual core that sleeps
+    wakes late.
+
+    The generator was the limit if, in the step that failed just above capacity, its core was over 90% busy, or the
+    publisher ran late by over 10 ms and half of the p99. The capacity is then a lower bound.
+
+    Connects/s is the rate of complete handshakes, 256 at a time, up to the welcome or its like. Memory per idle socket
+    is the growth of the server's resident set while they connect, without the kernel's buffers.
+
+    Peers skip the workloads that need a log, access or flags. Bun and Nchan would repeat messages in overlap, and skip
+    it too.
+
     Parameters
     ----------
     servers

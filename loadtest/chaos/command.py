@@ -32,6 +32,22 @@ def chaos(
 ) -> None:
     """Break two nodes and their Redis under traffic, and check what every client received.
 
+    Three tenants get durable, live-only and raw messages, clients' sends, and constant changes of access. Bare clients
+    keep leaving and resuming, on either node and transport. Each tenant's backend makes one call at a time and notes
+    its number in Redis, which gives every message its place among the changes, and shows what a fault lost.
+
+    Nodes are killed, paused or drained, often during another fault. With a single Redis, links are cut, stalled or
+    delayed, and Redis is restarted, emptied, flushed, crashed back to a snapshot or restored from a backup. On Sentinel
+    and Cluster a primary is killed, frozen, deposed, or restarted with old data during its own failover. On Sentinel it
+    is also cut off, and on Cluster a slot moves.
+
+    A link gap excuses no durable message. A duplicate or reordering is excused only if the message was published around
+    a loss and comes behind a gap. At each live message, what the socket has been told must equal its user's access.
+    While Redis lacks a removal that had returned, no team message may be accepted. A gap, dropped socket or stale
+    tenant needs a recorded cause, and a fault stops being one 2 s after the nodes deliver again. A new primary must
+    deliver within 5 s, or 11 s with a node down. Whenever the traffic stops, clients must catch up, and presence must
+    become true.
+
     Parameters
     ----------
     seed

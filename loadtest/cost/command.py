@@ -27,6 +27,15 @@ def cost(
 ) -> None:
     """Measures what a call or a delivery costs the node and Redis, beside another checkout.
 
+    Each checkout runs its own node, SDK and Redis under this checkout's load. They take turns, so that a slow spell of
+    the machine meets them alike. Figures include work that a node puts off until after its turn, and Redis's commands
+    include those inside scripts.
+
+    `send` is a client's durable send with an id, and like `typing` includes the deliveries to a team of five. `publish`
+    and `http` are a backend's single message to a team without sockets. `connect` and `close` are of a user's only
+    socket, in a tenant that another socket keeps open. A workload's figures are for one delivery, but in chat for a
+    send with all that goes with it.
+
     Parameters
     ----------
     trials

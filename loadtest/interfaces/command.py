@@ -31,6 +31,9 @@ def interfaces(
 ) -> None:
     """Times each feature and operation through each interface, at two sizes, and delivery beside large HTTP calls.
 
+    It times one operation at a time, with the CPU time of the caller, the node and Redis. A feature is timed until its
+    effect arrives.
+
     Parameters
     ----------
     parts

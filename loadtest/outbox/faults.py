@@ -36,6 +36,10 @@ _LEADER_SECONDS = 0.5
 def follow_faults(*, faults: int = 60, seed: int = 1, pooler: bool = False) -> None:
     """Kill followers, Redis and PostgreSQL under concurrent transactions, and check what every user received.
 
+    Four writers change access, publish and roll back. Each delivery is judged by the follower's promises, from the
+    writers' own clock. A loss, a repeat or early access is excused only around a fault of Redis that gave that user a
+    reset.
+
     Parameters
     ----------
     seed

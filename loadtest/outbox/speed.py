@@ -51,7 +51,13 @@ _PUBLISH = f"SELECT count(gateway.publish(%s, {_MESSAGE})) FROM generate_series(
 
 
 def follow(share: float) -> Iterator[Table]:
-    """Measures `gateway follow` on the schema of docs/how-to/postgres.md, with a PostgreSQL that syncs its commits."""
+    """Measures `gateway follow` on the schema of docs/how-to/postgres.md, with a PostgreSQL that syncs its commits.
+
+    It times commits, refreshes and reloads, directly and through PgBouncer. For the rate of commits, pgbench's 32
+    connections each commit one statement at a time, with the flush set by commit_delay. Three rounds of a plain INSERT
+    alternate with three of gateway.publish, and the medians are compared. Idle CPU is that of the follower,
+    PostgreSQL's backends and the pooler over a minute.
+    """
     seconds, samples = max(0.1, 20 * share), max(2, round(500 * share))
     users, tenants = max(100, round(1_000_000 * share)), max(2, round(1_000 * share))
     tables: defaultdict[str, list[Row]] = defaultdict(list)

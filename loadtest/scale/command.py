@@ -27,6 +27,9 @@ SCENARIOS = {
 def scale(*scenarios: str, share: PositiveFloat = 1, out: Path = OUT) -> None:
     """Measures one large thing at a time, and fails if its outcome is wrong.
 
+    Each scenario is a function in loadtest/scale, whose docstring says what it does. Redis's longest command is wall
+    time from its slow log.
+
     Parameters
     ----------
     scenarios

@@ -49,6 +49,14 @@ def shapes(
 ) -> int:
     """Takes a tenant to each limit. Fails if that holds up another tenant, or costs more than it should.
 
+    Each shape gets a fresh node and Redis, and is loaded, connected to, published and sent to, resumed, watched, looked
+    up, changed and erased. Meanwhile a quiet tenant times a message every 10 ms. The run fails if one of those takes
+    100 ms, if a Redis command takes 50 ms, or if CPU time or memory grows over twice as fast as the job.
+
+    Then one tenant or user overuses each thing that is shared. A quiet tenant's approval must still come within 100 ms,
+    its webhook within 1 s, and its delivery within 2 s of a restart of Redis. A durable send must keep its event, and a
+    second flood of ids or teams may add 64 KiB to Redis.
+
     Parameters
     ----------
     names

@@ -42,6 +42,14 @@ def soak(
 ) -> int:
     """Runs one node, with every feature on, under checked load and churn. Fails at a fault, or at lasting growth.
 
+    Beside the checked tenant, short visits to 50 small tenants make every kind of request on both transports, and half
+    of them end abruptly. One tenant follows PostgreSQL, and its access, approvals and events must equal a model's.
+    Every tenant's events must be posted once and in order.
+
+    Every 10 s it samples the memory and descriptors of the node, the follower and the webhook process, the node's
+    tasks, the outbox's size, and Redis's connections and lasting keys. The lowest sample of each in the last quarter
+    must be within 3%, or 3 units, of that in the second.
+
     Parameters
     ----------
     minutes

@@ -17,7 +17,7 @@ RUN_BY = {
         "test_import_export_and_sync_from_the_command_line": "sh csv csv",
         "test_a_sync_from_postgresql_and_the_transcripts_of_explain_and_verify": "sh console console",
     },
-    "benchmarks.md": {"test_the_load_tests_take_the_documented_arguments": "sh sh"},
+    "benchmarks.md": {"test_the_load_tests_take_the_documented_arguments": "sh"},
     "cli.md": {"test_publishing_from_the_command_line_and_with_curl": "sh"},
     "clients.md": {
         "test_installing_the_javascript_client": "sh",
