@@ -17,12 +17,12 @@ from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidSta
 from gateway.client.received import Fields, Frame
 from gateway.client.tokens import ClientEnded, Tokens, other_user
 from gateway.protocol import json
-from gateway.protocol.errors import BadRequest, Forbidden, GatewayError, RateLimited, Unavailable
+from gateway.protocol.errors import BadRequest, Conflict, Forbidden, GatewayError, RateLimited, Unavailable
 from gateway.protocol.frames import Close
 from gateway.protocol.limits import KIB
 from gateway.scheduling.backoff import Backoff
 
-_ERRORS = {error.code: error for error in (BadRequest, Forbidden)}
+_ERRORS = {error.code: error for error in (BadRequest, Conflict, Forbidden)}
 _STEADY_SECONDS = 10
 """A link that ends sooner counts as a failed attempt, so that a client which is thrown out at once backs off."""
 

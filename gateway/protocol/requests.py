@@ -42,6 +42,8 @@ class Send(_Request, tag="send"):
     data: msgspec.Raw
     id: str | int | None = None
     durable: bool = True
+    after: str | int | None = None
+    """The id of the socket's previous send, if this one must not overtake a repeat of that."""
 
 
 class Typing(_Request, tag="typing"):

@@ -5,7 +5,7 @@ import asyncio
 import anyio.lowlevel
 
 from gateway.protocol import frames, requests
-from gateway.protocol.errors import BadRequest, GatewayError, RateLimited, Stale, Unavailable
+from gateway.protocol.errors import BadRequest, Conflict, Forbidden, GatewayError, RateLimited, Stale, Unavailable
 from gateway.protocol.frames import Close, Payload
 from gateway.protocol.ids import parse_id, parse_ids
 from gateway.protocol.subscriptions import parse_filter
@@ -55,7 +55,7 @@ async def perform(services: Services, identity: Identity, session: Session | Non
     request, ref = job.request, job.request.ref
     match request:
         case requests.Send():
-            await services.publisher.send(identity, request, job.received_at)
+            await _send(services, identity, session, request, job.received_at)
             return frames.ok(ref)
         case requests.Typing():
             if session and (announced := _announce_typing(session, request)):
@@ -70,6 +70,8 @@ async def perform(services: Services, identity: Identity, session: Session | Non
         case requests.Malformed():
             raise BadRequest(request.cause)
         case Dropped():
+            if session:
+                session.last_send = None
             raise TooManyWaiting
     if session is None:
         raise BadRequest('This request concerns a stream. Give the "stream" from that stream\'s welcome.')
@@ -122,6 +124,24 @@ def refusal(ref: frames.Ref, error: GatewayError) -> Payload:
         return frames.error(ref, error.code, str(error))
     warn("A client's request could not be served", cause=str(error))
     return frames.error(ref, Unavailable.code, _STALE if isinstance(error, Stale) else _OUTCOME_UNKNOWN)
+
+
+async def _send(
+    services: Services, identity: Identity, session: Session | None, request: requests.Send, received_at: float
+) -> None:
+    previous = session and session.last_send
+    is_final = False
+    try:
+        if request.after is not None and str(request.after) != previous:
+            raise Conflict('Send this again once the send that "after" names has gone through, on the same WebSocket.')
+        await services.publisher.send(identity, request, received_at)
+        is_final = True
+    except (BadRequest, Forbidden, RateLimited) as error:
+        is_final = not (request.durable and isinstance(error, RateLimited))
+        raise
+    finally:
+        if session:
+            session.last_send = str(request.id) if is_final and request.id is not None else None
 
 
 def _announce_typing(session: Session, request: requests.Typing) -> asyncio.Future[int] | None:

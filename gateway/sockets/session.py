@@ -105,7 +105,7 @@ class Confirmation(NamedTuple):
 
 class Session:
     __slots__ = (
-        *("connection", "encode", "frames", "is_open", "outbox", "services", "state"),
+        *("connection", "encode", "frames", "is_open", "last_send", "outbox", "services", "state"),
         *("confirmations", "hub", "identity", "queue", "revoked_until", "slot", "tab", "told_position", "typed"),
         *("due", "heard_at", "next_ping", "opened_at", "pongs_owed", "received", "window_began"),
     )
@@ -129,6 +129,8 @@ class Session:
         self.queue: RequestQueue | None = None
         self.confirmations: deque[Confirmation] | None = None
         self.pongs_owed = 0
+        self.last_send: str | None = None
+        """The id of its latest send, unless that has to be repeated."""
         self.typed: asyncio.Future[int] | None = None
         """Redis's reply to the latest typing notice that skipped the queue."""
         self.told_position: object = None

@@ -11,7 +11,7 @@ import anyio
 import msgspec
 
 from gateway.protocol import frames, requests
-from gateway.protocol.errors import BadRequest, Forbidden, GatewayError, RateLimited, Unavailable
+from gateway.protocol.errors import BadRequest, Conflict, Forbidden, GatewayError, RateLimited, Unavailable
 from gateway.protocol.frames import Close, Payload
 from gateway.protocol.limits import KIB
 from gateway.protocol.tokens import Identity
@@ -34,6 +34,7 @@ _STATUSES = {
     "unauthorized": HTTPStatus.UNAUTHORIZED,
     Forbidden.code: HTTPStatus.FORBIDDEN,
     "not_found": HTTPStatus.NOT_FOUND,
+    Conflict.code: HTTPStatus.CONFLICT,
     RateLimited.code: HTTPStatus.TOO_MANY_REQUESTS,
 }
 _CHALLENGE = {**JSON, "WWW-Authenticate": "Bearer"}

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from gateway import RateLimited, Unavailable
+from gateway import Forbidden, RateLimited, Unavailable
 from loadtest.harness.gateway_process import Gateway
 from loadtest.harness.relay import Relay
 from tests.clients.conftest import on_every_transport
@@ -53,8 +53,39 @@ async def test_a_limit_that_outlasts_the_timeout_is_named_and_not_hammered(
     sends = [hasty.send("x" * 20_000, teams=["eng"]) for _ in range(5)]
     for error in await asyncio.gather(*sends, return_exceptions=True):
         assert isinstance(error, RateLimited) and 500 < error.retry_after < 600 and error.id
-    assert sum(connection.requests.passed for connection in relay.connections) - before < 40_000
+    assert sum(connection.requests.passed for connection in relay.connections) - before < 120_000  # each at most once
     assert await bob.data(acme) == ["durable", "live"]
+
+
+async def test_sends_do_not_wait_for_answers_and_a_refused_one_fails_alone(start, relay, node, acme, connect):
+    ada, bob = await start(), await connect(node, acme, "bob")
+    relay.connections[0].replies.stall()
+    teams = ["hr" if number % 10 == 3 else "eng" for number in range(40)]
+    sends = asyncio.gather(*(ada.send(n, teams=[team]) for n, team in enumerate(teams)), return_exceptions=True)
+    allowed = [number for number, team in enumerate(teams) if team == "eng"]
+    assert [(await bob.receive())["data"] for _ in allowed] == allowed
+    relay.connections[0].replies.resume()
+    assert [type(result) for result in await sends] == [str if team == "eng" else Forbidden for team in teams]
+
+
+async def test_a_send_is_refused_if_the_one_that_it_follows_must_be_repeated(long_window, acme, connect):
+    await acme.add("eng", ["ada"], write=True)
+    ada = await connect(long_window, acme, "ada")
+    sends = [
+        (1, None, True, "ok"),
+        (2, 1, True, "rate_limited"),
+        (3, 2, False, "conflict"),
+        (4, 3, False, "conflict"),
+        (5, 1, False, "conflict"),
+        (6, None, False, "ok"),
+        (7, "6", False, "rate_limited"),
+        (8, 7, False, "rate_limited"),
+    ]
+    for id, after, durable, _ in sends:
+        await ada.send(op="send", ref=id, id=id, after=after, teams=["eng"], durable=durable, data=id)
+    frames = [await ada.receive() for _ in range(len(sends) + 2)]
+    assert [frame.get("code", "ok") for frame in frames if "ref" in frame] == [answer for *_, answer in sends]
+    assert [frame["data"] for frame in frames if "data" in frame] == [1, 6]
 
 
 async def test_a_send_whose_answer_was_lost_is_not_called_refused(start, relay, long_window, node, acme, connect):

@@ -4,11 +4,26 @@ import { GatewayError, ignore } from "./values.js";
 /** @import { GatewayConnection } from "./connection.js" */
 /** @import { Fields } from "./links.js" */
 
-/** Only one send is under way at a time, so none overtakes another that has to be repeated. */
+const MOST_IN_FLIGHT = 64;
+
+/**
+ * @typedef {object} QueuedSend
+ * @property {Fields} fields
+ * @property {number} attempt The number of its latest attempt, among those of all sends.
+ * @property {(value?: unknown) => void} takeTurn
+ */
+
+/**
+ * A send does not wait for the answer to the one before it, but names that one as `after`.
+ * The gateway then refuses it if that one has to be repeated, so none overtakes another.
+ */
 export class Sends {
   #connection;
-  /** @type {Promise<unknown>} */
-  #last = Promise.resolve();
+  /** @type {QueuedSend[]} */
+  #queue = [];
+  #attempts = 0;
+  /** How many may be in flight. It starts from one after a refusal, so that few are sent in vain. */
+  #window = MOST_IN_FLIGHT;
   /** @type {{refusal: GatewayError, until: number} | undefined} When the rate limit allows the next durable send. */
   #limit;
 
@@ -18,25 +33,35 @@ export class Sends {
   }
 
   /** @param {Fields} fields */
-  add(fields) {
-    const deadline = Date.now() + this.#connection.timeout;
-    const sent = this.#last.then(() => this.#send(fields, deadline));
-    this.#last = sent.catch(ignore);
-    return sent;
+  async add(fields) {
+    const send = { fields, attempt: 0, takeTurn: ignore };
+    this.#queue.push(send);
+    try {
+      await this.#repeat(send);
+    } finally {
+      this.#queue.splice(this.#queue.indexOf(send), 1);
+      this.#window = Math.min(this.#window + 1, MOST_IN_FLIGHT);
+      this.#giveTurns();
+    }
   }
 
-  /**
-   * @param {Fields} fields
-   * @param {number} deadline
-   */
-  async #send(fields, deadline) {
+  /** @param {QueuedSend} send */
+  async #repeat(send) {
+    const { fields } = send;
+    const deadline = Date.now() + this.#connection.timeout;
     let unrefusedAttempts = 0;
     const build = () => {
       unrefusedAttempts++;
-      return fields;
+      send.attempt = ++this.#attempts;
+      this.#giveTurns();
+      return { ...fields, after: this.#queue[this.#queue.indexOf(send) - 1]?.fields.id };
     };
     let refusal;
     while (!refusal) {
+      await new Promise((resolve) => {
+        send.takeTurn = resolve;
+        this.#giveTurns();
+      });
       const limit = fields.durable && this.#limit;
       if (limit) await this.#connection.sleepUntil(Math.min(limit.until, deadline));
       if (limit && limit.until >= deadline && !this.#connection.failure) {
@@ -46,13 +71,24 @@ export class Sends {
       try {
         return await this.#connection.request(build, ignore, deadline);
       } catch (error) {
-        if (!(error instanceof GatewayError) || error.code !== "rate_limited") throw error;
+        if (!(error instanceof GatewayError) || !["conflict", "rate_limited"].includes(error.code)) throw error;
         unrefusedAttempts--;
-        if (fields.durable) this.#limit = { refusal: error, until: Date.now() + 1000 * (error.retryAfter || 1) };
-        else refusal = error;
+        if (error.code === "rate_limited" && !fields.durable) refusal = error;
+        else this.#window = 1;
+        if (error.code === "rate_limited" && fields.durable) this.#limit = { refusal: error, until: Date.now() + 1000 * (error.retryAfter || 1) };
       }
     }
     // An attempt whose answer was lost may have been published, and "rate_limited" would deny that.
     throw unrefusedAttempts > 0 ? new GatewayError("unavailable", `The send was not confirmed. ${refusal.message}`) : refusal;
+  }
+
+  /** A send may go if it is the first, or if the one before it has gone out since its own last attempt. */
+  #giveTurns() {
+    let before = Infinity;
+    // An event stream's POSTs have no order.
+    for (const send of this.#queue.slice(0, this.#connection.link?.transport === "websocket" ? this.#window : 1)) {
+      if (before > send.attempt) send.takeTurn();
+      before = send.attempt;
+    }
   }
 }
