@@ -13,9 +13,13 @@ RUN_BY = {
     },
     "../CONTRIBUTING.md": {"test_ci_runs_the_contributors_commands_and_pytest_knows_their_arguments": "sh"},
     "access.md": {
-        "test_the_examples_in_the_manual": "python python",
+        "test_the_examples_in_the_manual": "python",
+        "test_a_sync_from_postgresql_and_the_transcripts_of_explain_and_verify": "console",
+    },
+    "sync.md": {
+        "test_the_examples_in_the_manual": "python",
         "test_import_export_and_sync_from_the_command_line": "sh csv csv",
-        "test_a_sync_from_postgresql_and_the_transcripts_of_explain_and_verify": "sh console console",
+        "test_a_sync_from_postgresql_and_the_transcripts_of_explain_and_verify": "sh console",
     },
     "benchmarks.md": {"test_the_load_tests_take_the_documented_arguments": "sh"},
     "cli.md": {"test_publishing_from_the_command_line_and_with_curl": "sh"},
@@ -53,7 +57,7 @@ RUN_BY = {
     "how-to/react.md": {"test_components_share_a_client_in_strict_mode": "jsx"},
     "how-to/sse.md": {"test_a_stock_client_listens_and_resumes": "sh js java"},
     "how-to/testing.md": {"test_the_how_to_passes_whatever_the_shell_has_set": "python python"},
-    "tutorial.md": {"test_every_step_prints_what_the_tutorial_says": "sh " * 10 + "text " * 8},
+    "tutorial.md": {"test_every_step_prints_what_the_tutorial_says": "sh " * 9 + "text " * 8},
 }
 DIAGRAMS = "mermaid"
 

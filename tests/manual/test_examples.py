@@ -78,7 +78,7 @@ async def test_publishing_from_the_command_line_and_with_curl(own_redis, start_n
 
 
 async def test_import_export_and_sync_from_the_command_line(own_redis, tmp_path):
-    examples = blocks("access.md")
+    examples = blocks("sync.md")
     files = [block.text for block in examples if block.language == "csv"]
     for name, text in zip(["members.csv", "grants.csv"], files, strict=True):
         (tmp_path / name).write_text(text)
@@ -97,10 +97,12 @@ async def test_a_sync_from_postgresql_and_the_transcripts_of_explain_and_verify(
             CREATE TABLE grants (tenant, group_id, team_id, can_write) AS VALUES
                 ('acme', 'developers', 'eng', true), ('acme', 'leads', 'eng', false)"""
         )
-        examples = blocks("access.md", {"postgresql://reader:PASSWORD@localhost/app": server.url})
+        examples = blocks("sync.md", {"postgresql://reader:PASSWORD@localhost/app": server.url})
         await run_shell([block.text for block in examples if block.language == "sh"][1], **options)
     explain, verify = [
-        block.text.removeprefix("$ ").split("\n", 1) for block in examples if block.language == "console"
+        block.text.removeprefix("$ ").split("\n", 1)
+        for block in blocks("access.md") + examples
+        if block.language == "console"
     ]
     assert await run_shell(explain[0], **options) == explain[1]
     own_redis.client.delete("teams:{acme}:eng")

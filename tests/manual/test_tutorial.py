@@ -7,11 +7,8 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from playwright.async_api import expect
-
 from gateway.redis.embedded import free_port
 from loadtest.harness.gateway_process import ROOT, environment
-from tests.support.browser import browser_page
 from tests.support.manual import blocks
 from tests.support.waiting import eventually, require_program
 
@@ -45,11 +42,6 @@ async def test_every_step_prints_what_the_tutorial_says(tmp_path):
                 continue
             print(f'{block.text}echo "Step {number} ended with $?."', file=shell.stdin, flush=True)
             await shows(f"Step {number} ended with 0.")
-            if "chat.html" in block.text:
-                async with browser_page() as page:
-                    await page.goto((tmp_path / "chat.html").as_uri())
-                    await expect(page.locator("li")).to_have_text("ben: Hello from a browser")
-                await shows('"from":"ben"…"Hello from a browser"')
         print("wait", file=shell.stdin)
         shell.stdin.close()
         await eventually(lambda: shell.poll() is not None)

@@ -283,7 +283,8 @@ def test_a_terminal_shows_a_progress_bar(shared_redis, acme, files):
 
 async def test_the_examples_in_the_manual(shared_redis, acme, tmp_path, monkeypatch):
     def blocks(language):
-        return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs/access.md").read_text("utf-8"), re.DOTALL)
+        text = "".join((ROOT / "docs" / page).read_text("utf-8") for page in ("access.md", "sync.md"))
+        return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)
 
     monkeypatch.chdir(tmp_path)
     first, second = blocks("python")
