@@ -7,9 +7,10 @@ A new kind of row needs a function in `setup.sql`, and a method in `_HANDLERS`.
 """
 
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import groupby
-from typing import NamedTuple
+from itertools import groupby, takewhile
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import structlog
@@ -17,16 +18,20 @@ import structlog
 from gateway.follow import edges
 from gateway.follow.outbox import OutboxTable
 from gateway.follow.queries import on_thread
-from gateway.follow.rows import APPLY, ITEM, PUBLISH, REFRESH, REPAIR, Completed, OutboxRow
+from gateway.follow.rows import APPLY, DISCONNECT, ERASE, ITEM, PUBLISH, REFRESH, REPAIR, RETRACT, Completed, OutboxRow
 from gateway.follow.schedule import Schedule
 from gateway.protocol.changes import Change
 from gateway.protocol.errors import BadRequest
 from gateway.protocol.limits import KIB, Limits
 from gateway.sdk.tenant import Tenant
+from gateway.store import withdrawal
 from gateway.store.access.changes import apply_changes
 from gateway.store.claims import Claim
 from gateway.store.items import changes as items
 from gateway.store.messages import publishing
+from gateway.store.tenants import removal
+
+T = TypeVar("T")
 
 _BYTES_WITHOUT_THREAD = 64 * KIB
 _BYTES_PER_EDGE = 16
@@ -69,11 +74,14 @@ class Handover:
     limits: Limits
     schedule: Schedule
     _done: Completed = field(default_factory=lambda: Completed(0))
+    _rows: list[OutboxRow] = field(default_factory=list)
+    _withdrawn: set[str | None] = field(default_factory=set)
+    """The users of whom Redis holds no words, since an erasing of this batch has taken them."""
 
     async def run(self, rows: list[OutboxRow]) -> None:
         """The refreshes among the rows must be in the schedule."""
         self._done.newest = max(row.queued_at for row in rows)
-        rows = [row for row in rows if row.id not in self.schedule.postponed]
+        self._rows = rows = [row for row in rows if row.id not in self.schedule.postponed]
         try:
             for handler, alike in groupby(rows, lambda row: _HANDLERS.get(row.kind, Handover._refuse)):
                 await handler(self, [*alike])
@@ -98,6 +106,7 @@ class Handover:
                 ids.append(row.id)
             except BadRequest as error:
                 await self._set_aside(row.id, "A message", error)
+        self._withdrawn -= {outgoing.message.author for outgoing in batch}
         for part in publishing.slices(batch):  # a slice is one step in Redis
             self._done.rows += ids[: len(part)]
             del ids[: len(part)]
@@ -112,6 +121,7 @@ class Handover:
                 ids.append(row.id)
             except BadRequest as error:
                 await self._set_aside(row.id, "A change of an item", error)
+        self._withdrawn -= {getattr(change, "author", None) for post in posts for change in post.changes}
         while posts:
             count = items.count_for_one_call(posts)
             await self._post_items(ids[:count], posts[:count])
@@ -129,6 +139,45 @@ class Handover:
                 return await self._set_aside(ids[0], "A change of an item", error)
             for id, post in zip(ids, posts, strict=True):
                 await self._post_items([id], [post])
+
+    async def _retract(self, rows: list[OutboxRow]) -> None:
+        for row in rows:
+            await withdrawal.retract(self.tenant.scope, *self._begin_step(row, row.retraction))
+
+    async def _disconnect(self, rows: list[OutboxRow]) -> None:
+        for row in rows:
+            await removal.disconnect(self.tenant.scope, self._begin_step(row, row.user))
+
+    def _begin_step(self, row: OutboxRow, read: Callable[[], T]) -> T:
+        """Reads a row that the next write completes."""
+        asked = _read_or_fail(row, read)
+        self._done.rows.append(row.id)
+        self._store_with_next_write()
+        return asked
+
+    async def _erase(self, rows: list[OutboxRow]) -> None:
+        """An erasing takes many steps in Redis, so it counts as done only with the write that follows it."""
+        for row in rows:
+            user = _read_or_fail(row, row.user)
+            self._store_with_next_write()
+            await removal.forget_user(self.tenant.scope, user)
+            if user not in self._withdrawn:
+                await self._withdraw_words(user, after=row.id)
+            self._done.rows.append(row.id)
+
+    async def _withdraw_words(self, user: str, after: int) -> None:
+        """It reads the whole log and all events, so it also does so for the batch's later erasings.
+
+        It passes no retraction, which would then find no message to announce.
+        """
+        later = set[str]()
+        for row in takewhile(lambda row: row.kind != RETRACT, (row for row in self._rows if row.id > after)):
+            with suppress(BadRequest):
+                later |= {row.user()} if row.kind == ERASE else set()
+        for other in (later := later - self._withdrawn - {user}):
+            await removal.disconnect(self.tenant.scope, other)  # or they could send more until their turn
+        await withdrawal.erase_words(self.tenant.scope, [user, *later])
+        self._withdrawn |= {user, *later}
 
     async def _set_aside(self, id: int, what: str, cause: BadRequest) -> None:
         await self.outbox.set_aside(self.tenant.name, id, str(cause))
@@ -182,8 +231,18 @@ class Handover:
 _HANDLERS: dict[str, Callable[[Handover, list[OutboxRow]], Awaitable[None]]] = {
     PUBLISH: Handover._publish,
     ITEM: Handover._change_items,
+    RETRACT: Handover._retract,
+    DISCONNECT: Handover._disconnect,
+    ERASE: Handover._erase,
     **dict.fromkeys([APPLY, REFRESH, REPAIR], Handover._change_access),
 }
+
+
+def _read_or_fail(row: OutboxRow, read: Callable[[], T]) -> T:
+    try:
+        return read()
+    except BadRequest as error:
+        raise RowFailed(row.id, error) from None
 
 
 def _repeatable_groups(changes: list[_RowChange]) -> Iterator[list[_RowChange]]:

@@ -15,7 +15,7 @@ from psycopg import AsyncConnection, sql
 from psycopg_pool import AsyncConnectionPool
 
 from gateway.follow import database, monitoring
-from gateway.follow.rows import APPLY, CONTENT, REFRESH, REPAIR, Completed, OutboxRow, Part
+from gateway.follow.rows import APPLY, CONTENT, ERASE, REFRESH, REPAIR, Completed, OutboxRow, Part
 from gateway.protocol.limits import MIB
 
 BATCH_ROWS = 500
@@ -58,7 +58,7 @@ _READ = sql.SQL(f"""
 """)
 
 _BACKLOG = sql.SQL(f"""
-    SELECT {_COLUMNS.format(f"CASE WHEN kind IN ('{APPLY}', '{REFRESH}', '{REPAIR}') THEN body ELSE '' END")}
+    SELECT {_COLUMNS.format(f"CASE WHEN kind IN {APPLY, ERASE, REFRESH, REPAIR} THEN body ELSE '' END")}
     FROM gateway.outbox WHERE tenant = {{tenant}} AND {_WAITS}
         AND id >= least({{first}}::bigint, (SELECT min(id) FROM {{committed}} WHERE tenant = {{tenant}}))
     ORDER BY id

@@ -15,6 +15,7 @@ PUBLISH, APPLY, REFRESH = "publish", "apply", "refresh"
 ITEM = "item"
 CONTENT = PUBLISH, ITEM
 """The kinds that give users something to see. One that cannot take effect is set aside, and holds up no other row."""
+RETRACT, DISCONNECT, ERASE = WITHDRAWALS = "retract", "disconnect", "erase"
 REPAIR = "repair"
 """The follower's own refresh, for differences that no row reported. It never delays an addition that a row did."""
 
@@ -35,8 +36,17 @@ class Part(msgspec.Struct, forbid_unknown_fields=True):
         self.teams |= other.teams
 
 
+class Retraction(NamedTuple):
+    id: str
+    sender: str
+    """Empty for a backend."""
+    announce: bool
+    teams: list[str]
+
+
 _PART = msgspec.json.Decoder(Part)
 _ITEM = msgspec.json.Decoder(tuple[str, SetItem | DeleteItem])
+_RETRACTION = msgspec.json.Decoder(Retraction)
 _CHANGES = msgspec.json.Decoder(list[Any])
 
 
@@ -63,6 +73,15 @@ class OutboxRow(NamedTuple):
         team, change = json.decode(_ITEM, self.body.encode(), "item")
         check_changes((post := Post(parse_id(team, "team"), [change])).changes, limits)
         return post
+
+    def retraction(self) -> Retraction:
+        id, sender, announce, teams = json.decode(_RETRACTION, self.body.encode(), "retraction")
+        sender = sender and parse_id(sender, "sender")
+        return Retraction(parse_id(id, "message"), sender, announce, parse_ids(teams, "team"))
+
+    def user(self) -> str:
+        """Whom it disconnects or erases."""
+        return parse_id(self.body, "user")
 
     def changes(self) -> dict[int, Change]:
         """What is left to do of an `apply`, by position."""

@@ -6,6 +6,7 @@ a difference is among those rows, if it was reported at all. A refresh *covers* 
 - A removal takes effect at the first refresh that covers it, and so never late.
 - An addition takes effect in the last transaction that covers it, and so never early.
 - A waiting `apply` keeps its place. If it is the last to give a covered edge that the queries lack, that is taken back.
+- A waiting erasing counts as an `apply` that takes all of the user's edges.
 - Of what no row covers, a removal takes effect at once, and an addition after all waiting rows.
 
 A transaction's refreshes with no other call of its own between them count as one, at the place of the last. So nobody
@@ -26,7 +27,7 @@ from operator import attrgetter
 
 from gateway.follow import edges
 from gateway.follow.edges import Edge, Vertex
-from gateway.follow.rows import APPLY, CONTENT, REFRESH, REPAIR, Completed, OutboxRow, Part
+from gateway.follow.rows import APPLY, CONTENT, ERASE, REFRESH, REPAIR, RETRACT, Completed, OutboxRow, Part
 from gateway.protocol.changes import Add, Remove
 from gateway.protocol.errors import BadRequest
 from gateway.sdk.acl.access import Access
@@ -70,6 +71,7 @@ class WaitingRows:
         self._has_direct = has_direct
         self._applies: defaultdict[Edge, list[tuple[int, int, bool, int]]] = defaultdict(list)
         """Each as its row's id, its position, whether it names the edge itself, and the level that it sets."""
+        self._erasings: defaultdict[Vertex, list[int]] = defaultdict(list)
         self._read(rows, planned)
         self._covers: defaultdict[Vertex, list[_Refresh]] = defaultdict(list)
         for refresh in sorted(self.refreshes, key=_ID):
@@ -85,11 +87,15 @@ class WaitingRows:
         yield from (edge for edge in self._applies if not edges.is_wildcard(edge))
         if any(map(edges.is_wildcard, self._applies)):
             yield from (edge for edge, _ in edges.edges_of(wanted) if edges.wildcard(edge) in self._applies)
+        if self._erasings:
+            yield from (edge for edge, _ in edges.edges_of(wanted) if not self._erasings.keys().isdisjoint(edge))
 
     def place(self, edge: Edge, level: int, wanted: int) -> list[tuple[int, int]] | None:
         """At which rows to move the edge from which level to `wanted`. None if no row covers or sets it."""
         covers = [refreshes for name in (*edge, _WHOLE_TENANT) if (refreshes := self._covers.get(name))]
-        applies = sorted(each for key in {edge, edges.wildcard(edge)} for each in self._applies.get(key, ()))
+        applies = [each for key in {edge, edges.wildcard(edge)} for each in self._applies.get(key, ())]
+        applies += ((id, 0, True, edges.ABSENT) for name in edge for id in self._erasings.get(name, ()))
+        applies.sort()
         if not (covers or applies):
             return None
         places, after = [], 0
@@ -115,8 +121,11 @@ class WaitingRows:
             self.has_calls |= row.kind != REPAIR
             if row.kind != REFRESH:
                 unbroken.pop(transaction, None)
-            if row.kind in CONTENT:
+            if row.kind in (*CONTENT, RETRACT):
                 last_message, last_publisher, last_message_of_another = row.id, transaction, foreign_message
+            elif row.kind == ERASE:
+                [user] = edges.vertices_of(Part(users={row.body}))
+                self._erasings[user].append(row.id)
             elif row.kind == APPLY or row.reads_queries:
                 self.ids.add(row.id)
                 self.replaced_by_load.newest = max(self.replaced_by_load.newest, row.queued_at)
@@ -133,7 +142,8 @@ class WaitingRows:
     def _add_part(self, row: OutboxRow, is_new: bool) -> list[Vertex]:
         """Returns the names whose edges the row covers."""
         part = row.part()
-        self.replaced_by_load.rows.append(row.id)
+        if not self._erasings:  # an erasing comes after the load, and may take what this row gives back
+            self.replaced_by_load.rows.append(row.id)
         if is_new and part is None:
             self.part = None
         elif is_new and part and self.part is not None:

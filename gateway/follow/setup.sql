@@ -313,5 +313,23 @@ CREATE OR REPLACE FUNCTION gateway.set_item(
 CREATE OR REPLACE FUNCTION gateway.delete_item(tenant text, team text, key text) RETURNS void LANGUAGE sql
   AS $$ SELECT gateway.enqueue_item(tenant, team, key, 'delete', '') $$;
 
+CREATE OR REPLACE FUNCTION gateway.retract(
+  tenant text, id text, sender text DEFAULT NULL, announce boolean DEFAULT true, teams text[] DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  listed jsonb := coalesce(to_jsonb(teams), '[]');
+  ok boolean := gateway.check_id(to_jsonb(id), 'The message') AND gateway.check_ids(listed, '"teams"', {{max_teams}})
+    AND (sender IS NULL OR gateway.check_id(to_jsonb(sender), 'The sender'))
+    AND (announce IS NOT NULL OR gateway.refuse('"announce" must be true or false.'));
+BEGIN
+  ok := gateway.enqueue(tenant, 'retract', jsonb_build_array(id, coalesce(sender, ''), announce, listed)::text);
+END $$;
+
+CREATE OR REPLACE FUNCTION gateway.disconnect(tenant text, user_id text) RETURNS void LANGUAGE sql
+  AS $$ SELECT gateway.enqueue(tenant, 'disconnect', user_id) WHERE gateway.check_id(to_jsonb(user_id), 'user_id') $$;
+
+CREATE OR REPLACE FUNCTION gateway.erase_user(tenant text, user_id text) RETURNS void LANGUAGE sql
+  AS $$ SELECT gateway.enqueue(tenant, 'erase', user_id) WHERE gateway.check_id(to_jsonb(user_id), 'user_id') $$;
+
 -- A follower refuses to run on an older setup than its own. This comes last, so that a setup cut short is one.
 CREATE OR REPLACE FUNCTION gateway.setup_version() RETURNS integer LANGUAGE sql AS 'SELECT {{version}}';

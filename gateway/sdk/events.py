@@ -150,6 +150,8 @@ class Events:
         if not self._may_go_on():
             await self._return_buffered()
         while not self._closed:
+            if not self._loan_tenant:  # the withdrawal came during the fetch
+                await self._return_buffered()
             with suppress(IndexError):
                 return self._buffered.popleft()
             if listening and listening.done():
@@ -175,8 +177,8 @@ class Events:
         """Whether the application may have more of the fetched events."""
         return bool(self._loan_tenant) and time.monotonic() <= self._fresh_until and not self._due.is_turn_over()
 
-    def _distrust_loan(self, tenant: str) -> None:
-        if tenant == self._loan_tenant:
+    def _distrust_loan(self, tenant: str | None) -> None:
+        if tenant in (None, self._loan_tenant):
             self._loan_tenant = None
 
     async def _start(self) -> asyncio.Task[Misconfigured] | None:

@@ -54,6 +54,9 @@ class Application:
         arguments = "".join(f", {name} => %s" for name in ids)
         self.run(f"SELECT gateway.refresh(%s{arguments})", self.tenant, *ids.values())
 
+    def call(self, function, *arguments):
+        self.run(f"SELECT gateway.{function}(%s{', %s' * len(arguments)})", self.tenant, *arguments)
+
     def seed(self):
         """Ada and bob read eng."""
         self.insert("members", ("ada", "developers"), ("bob", "developers"))

@@ -81,6 +81,22 @@ def test_apply_agrees_with_the_sdk(app):
         assert in_sql == is_accepted(OutboxRow(1, "apply", text, "", 0, []).changes), text[:200]
 
 
+async def test_withdrawals_agree_with_the_sdk_and_the_follower(app, acme):
+    ids = [None, *(id for id in IDS if isinstance(id, str) and "\0" not in id)]
+    calls = [(name, [id]) for name in ("retract", "disconnect", "erase_user") for id in ids]
+    calls += [("retract", arguments) for id in ids for arguments in (["m", id], ["m", None, True, [id]])]
+    calls += [("retract", ["m", None, False, [*map(str, range(count))]]) for count in (0, 1000, 1001)]
+    for name, arguments in calls:
+        try:
+            in_sdk = await getattr(acme, name)(*arguments) in (None, False)
+        except BadRequest:
+            in_sdk = False
+        assert is_accepted(app.call, name, *arguments) == in_sdk, (name, repr(arguments)[:200])
+    for kind, body in app.run("SELECT kind, body FROM gateway.outbox"):
+        row = OutboxRow(1, kind, body, "", 0, [])
+        assert row.retraction() if kind == "retract" else row.user()
+
+
 def test_a_bad_call_names_its_cause(app):
     for call, cause in [
         ("""publish('a{b}', '{"all":true,"data":1}')""", "brace"),
@@ -91,6 +107,8 @@ def test_a_bad_call_names_its_cause(app):
         ("publish('t', '{')", "invalid input syntax for type json"),
         ("""apply('t', '{"op":"join"}')""", "must be a JSON array"),
         ("refresh('t', user_id => NULL)", "give the tenant alone"),
+        ("retract('t', 'm', announce => NULL)", "must be true or false"),
+        ("erase_user('t', NULL)", "user_id has the id NULL"),
         ("refresh('t', team_id => '')", 'team_id has the id ""'),
     ]:
         with pytest.raises(psycopg.DataError, match=cause):

@@ -20,7 +20,7 @@ _CHECKS_PER_CLEARING = 3
 class EventNotifier:
     """Calls `on_news` for each tenant that has new events: for all at the start, and when news may have been lost.
 
-    Calls `on_withdrawal` for a tenant of which events have been withdrawn.
+    Calls `on_withdrawal` for a tenant of which events have been withdrawn, and with None when it may miss that.
     """
 
     def __init__(
@@ -28,7 +28,7 @@ class EventNotifier:
         store: Store,
         tenants: Collection[str] | None,
         on_news: Callable[[str], None],
-        on_withdrawal: Callable[[str], None],
+        on_withdrawal: Callable[[str | None], None],
     ) -> None:
         self._store = store
         self._tenants = tenants
@@ -78,7 +78,9 @@ class EventNotifier:
         except Unavailable:
             store.topology.invalidate()
         finally:
-            self._listening.discard(address)
+            if address in self._listening:
+                self._listening.remove(address)
+                self._on_withdrawal(None)
             self._watched.remove(address)
 
     async def _notify_all(self, address: Address) -> None:

@@ -42,7 +42,6 @@ _APPLIED = _Verdict()
 _REFUSALS: dict[str, type[GatewayError]] = {"conflict": Conflict, "hole": MissingText, "full": BadRequest}
 _GROW = Script("items/change", _Changed, grows=True)
 _SHRINK = Script("items/change", _Changed)
-_ERASE = Script("items/erase", bool)
 
 
 async def change(scope: TenantScope, team: str, changes: list[ItemChange], limits: Limits) -> list[str]:
@@ -64,11 +63,6 @@ def count_for_one_call(posts: list[Post]) -> int:
         if (size := size + size_of(post.changes) + _BYTES_PER_CHANGE * len(post.changes)) > SLICE_BYTES:
             return max(count, 1)
     return len(posts)
-
-
-async def erase_author(scope: Scope, user: str) -> None:
-    while not await scope.run(_ERASE, {"user": user}):
-        pass
 
 
 def _bounds(limits: Limits) -> _Bounds:

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gateway.store.access.changes import remove_all_access
-from gateway.store.items.changes import erase_author
 from gateway.store.recovery.review import TOKEN_TIMES
 from gateway.store.script import Script
 from gateway.store.store import TenantScope
-from gateway.store.withdrawal import erase_messages
+from gateway.store.withdrawal import erase_words
 
 
 class _Erasing(NamedTuple):
@@ -27,12 +26,16 @@ async def disconnect(tenant: TenantScope, user: str) -> None:
 
 
 async def erase_user(tenant: TenantScope, user: str) -> None:
+    await forget_user(tenant, user)
+    await erase_words(tenant, [user])
+
+
+async def forget_user(tenant: TenantScope, user: str) -> None:
+    """Disconnects the user, and removes all but their words."""
     while not await tenant.run(_KICK, {"user": user, "erase": True, **TOKEN_TIMES}, removes=bool):
         await remove_all_access(tenant, user)
     while not await tenant.run(_SCRUB, {}):
         pass
-    await erase_author(tenant, user)
-    await erase_messages(tenant, user)  # last, because it has the withdrawals confirmed
 
 
 async def erase_tenant(tenant: TenantScope) -> None:

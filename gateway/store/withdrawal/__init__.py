@@ -48,10 +48,10 @@ async def retract(tenant: TenantScope, id: str, sender: str, announce: bool, tea
     return await tenant.run(_RETRACT, args | announcements, removes=lambda _: True)
 
 
-async def erase_messages(tenant: TenantScope, user: str) -> None:
-    """Withdraws what the user sent or authored. It reads the whole log and all events."""
+async def erase_words(tenant: TenantScope, users: list[str]) -> None:
+    """Withdraws what the users sent or authored, items included. It reads the whole log and all events."""
     progress = None
-    while progress := await tenant.run(_ERASE, {"user": user, "progress": progress}, removes=lambda left: not left):
+    while progress := await tenant.run(_ERASE, {"users": users, "progress": progress}, removes=lambda left: not left):
         pass
 
 

@@ -14,7 +14,9 @@ local digest = Ids.digest(args.sender, args.id)
 local places = Ids.places(digest)
 local prepared, missed, bodies = {state = 'ready', logged = {}, sent = {}}, {}, {}
 for _, place in ipairs(places) do
-  while #place > 5 + FEW and not Budget.is_spent() do missed[#missed + 1] = Copies.find_event(table.remove(place)) end
+  while #place > 5 + FEW and not Budget.is_spent() do
+    missed[#missed + 1] = Copies.find_event(table.remove(place, 6)) -- the oldest, so that one that exists is left
+  end
   if #place > 5 + FEW then prepared.state = 'more' end
 end
 for _, place in ipairs(args.announce and prepared.state == 'ready' and places or {}) do
