@@ -18,7 +18,8 @@ from gateway.protocol.errors import BadRequest, GatewayError
 from gateway.protocol.ids import parse_tenant
 from gateway.store import claims
 
-_INSPECTIONS_PER_SECOND = 1000
+_QUICK_INSPECTIONS, _IDLE_INSPECTIONS = 1000, 25
+"""Tenants a second: after a sign of trouble, and without one. A few are enough to notice a flush."""
 _MOST_DIFFERENCES_TO_REPAIR = 10_000
 _SHORTEST_PAUSE = 0.004
 
@@ -32,6 +33,8 @@ class Leader:
         self._workers: dict[str, TenantWorker] = {}
         self._listing_failure: str | None = None
         self._bad_names: set[str] = set()
+        self._suspects = 0
+        """How many tenants are still to be inspected at the quick pace."""
 
     async def run(self) -> None:
         resources = self._resources
@@ -78,20 +81,40 @@ class Leader:
         """Finds the tenants that are new, flushed or stale, or of which Redis has lost writes."""
         await self._list_tenants(queries)
         self._resources.tasks.start_soon(self._compare_all, queries)
+        workers, known_servers = list[TenantWorker](), set[str]()
         while True:
-            workers = [*self._workers.values()]
-            for start in range(0, len(workers) or 1, _INSPECTIONS_PER_SECOND):
-                if not await self._inspect(queries, workers[start : start + _INSPECTIONS_PER_SECOND]):
-                    await anyio.sleep(1)
+            servers = await self._redis_servers()
+            if servers != known_servers or any(worker.alarm for worker in self._workers.values()):
+                self._suspect_all()
+            workers, known_servers = workers or [*self._workers.values()], servers
+            count = _QUICK_INSPECTIONS if self._suspects > 0 else _IDLE_INSPECTIONS
+            batch, workers = workers[:count], workers[count:]
+            self._suspects -= len(batch)
+            if not await self._inspect(queries, batch):
+                await anyio.sleep(1)
+
+    def _suspect_all(self) -> None:
+        self._suspects = len(self._workers)
+
+    async def _redis_servers(self) -> set[str]:
+        """The ids of the primaries that answer. A restart or failover changes them, and may harm only a few tenants."""
+        store, servers = self._resources.backend.store, set[str]()
+        for address in store.topology.primaries:
+            with suppress(GatewayError), anyio.move_on_after(1):
+                servers.add((await store.links.get(address)).server_id)
+        return servers
 
     async def _inspect(self, queries: Queries, workers: list[TenantWorker]) -> bool:
         """Returns whether most of them needed claiming, so that the next are likely to as well."""
         findings: dict[TenantWorker, Finding] = {}
 
         async def inspect(worker: TenantWorker) -> None:
-            with suppress(GatewayError):  # Redis is away, and readiness says so
+            try:
                 if finding := await worker.inspect():
                     findings[worker] = finding
+                    self._suspect_all()
+            except GatewayError:  # Redis is away, and readiness says so
+                self._suspect_all()
 
         async with anyio.create_task_group() as tasks:
             for worker in workers:
@@ -123,6 +146,7 @@ class Leader:
         if new := [worker for name in filter(self._is_valid, names) if not (worker := self._worker(name)).is_followed]:
             for worker in new:
                 worker.is_followed = True
+            self._suspect_all()
             await self._resources.outbox.remember_tenants([worker.name for worker in new])
 
     def _is_valid(self, name: str) -> bool:
@@ -151,6 +175,7 @@ class Leader:
     async def _compare(self, queries: Queries, worker: TenantWorker) -> None:
         tenant = self._resources.backend.tenant(worker.name)
         if (state := await claims.read_state(tenant.scope)).needs_load:
+            self._suspect_all()
             return
         report = await tenant.sync(reading := await on_thread(queries.read, worker.name), dry_run=True)
         if self._workers.get(worker.name) is not worker:

@@ -1,5 +1,7 @@
 """Bad rows, failed queries, and a Redis that loses what it had."""
 
+import asyncio
+
 import psycopg
 import pytest
 
@@ -106,6 +108,21 @@ async def test_it_heals_what_redis_loses_before_the_next_message(app, follow, ow
         await app.drained()
         assert await messages(ada, acme) == ["waits for the load"]
         assert await messages(bob, acme) == []
+
+
+async def test_it_looks_at_few_idle_tenants_and_still_notices_a_flush(app, follow, own_redis):
+    app.run("INSERT INTO direct SELECT 't' || n, 'eng', 'ada', true FROM generate_series(1, 100) n")
+    follower, client = follow(redis=own_redis.url), own_redis.client
+
+    async def is_quiet():
+        client.config_resetstat()
+        await asyncio.sleep(2.1)
+        return 0 < client.info("commandstats").get("cmdstat_evalsha", {"calls": 0})["calls"] < 100
+
+    await eventually(lambda: follower.metric("syncs_total") == 100)
+    await eventually(is_quiet)
+    client.flushall()
+    await eventually(lambda: len(client.keys("teams:*:eng")) == 100)
 
 
 async def test_a_full_redis_holds_messages_but_takes_removals(app, follow, own_redis):
