@@ -3,6 +3,7 @@
 import asyncio
 
 from gateway import Backend, Rows
+from gateway.protocol.cursors import Cursor
 from gateway.store.access.sync import RunningSync
 from tests.support.access_model import RawTenant, names
 from tests.support.peer import make_token
@@ -77,6 +78,13 @@ async def test_an_erased_tenant_leaves_only_its_mark(own_redis, start_node, conn
         [mark] = keys_that_mention(client, client.keys(), acme.name)
         assert mark.startswith(b"revoked:") and client.zcard(mark) == 1
         assert RawTenant(client, neighbour).dump() == kept
+
+
+async def test_taking_a_cursor_does_not_bring_an_erased_tenant_back(acme, stored):
+    await acme.join("staff", ["ada"])
+    await acme.erase()
+    assert Cursor.parse(await acme.cursor()) and Cursor.parse(await acme.cursor(group="store"))
+    assert stored.client.keys(f"*{{{acme.name}}}*") == [stored.key("revoked").encode()]
 
 
 async def test_an_erased_tenant_can_begin_again(acme, node, connect):

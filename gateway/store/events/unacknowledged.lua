@@ -7,7 +7,8 @@ local Log = include('messages/log')
 local Scan = include('scan')
 local Tenant = include('tenant')
 
-Tenant.create()
+local head = string.format('%s%010x%s', unpack(Log.head()))
+if not Tenant.record then return reply({cursor = head}) end
 local Ledger = include('events/ledger')
 -- The position is read once, so an event that is lent during the search is still found after it.
 local search = args.search or {after = Consumers.position(args.group), scan = '0'}
@@ -59,6 +60,4 @@ while search.after and not search.oldest do
   if Budget.is_spent() then return reply({search = search}) end
   search.after = look('(' .. search.after, '+', 16)
 end
-local record = Tenant.record
-local head = string.format('%s%010x%s', record.epoch, record.seq, record.tag)
 return reply({cursor = search.oldest and cursor_before(search.oldest_cursor) or head})

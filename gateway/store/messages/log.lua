@@ -14,6 +14,15 @@ function Log.retention()
   }
 end
 
+-- The log's position, as {epoch, seq, tag}. A new tenant is created, so that it will hold. An erased one is not brought
+-- back by a read: it gives a position that was never issued.
+function Log.head()
+  local is_erased = not Tenant.record and include('tenants/revocations').mark_of_erasing() > 0
+  if is_erased then return {'00000000', 0, '00000000'} end
+  Tenant.create()
+  return {Tenant.record.epoch, Tenant.number('seq'), Tenant.record.tag}
+end
+
 local function add_rewritten(entries, from, to, count)
   if not exists(Log.KEY) then return call('UNLINK', Log.REWRITTEN) end -- the stream was evicted
   to = entries[tonumber(count)] and entries[#entries].last or to == '+' and '+inf' or to

@@ -1,5 +1,2 @@
--- The log's position, as {epoch, seq, tag}.
-local Tenant = include('tenant')
-
-Tenant.create()
-return reply({Tenant.record.epoch, Tenant.number('seq'), Tenant.record.tag})
+-- The log's position, as a cursor.
+return reply(include('messages/log').head())
