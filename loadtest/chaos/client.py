@@ -12,6 +12,7 @@ from gateway import create_token
 from loadtest.chaos.access import PREFIXES, TEAMS
 from loadtest.chaos.entries import Entries
 from loadtest.chaos.history import MESSAGE_OPS, History, Request, Transcript, Visit
+from loadtest.chaos.items import Observed
 from loadtest.generator.connections import UNFILTERED, Closed, Connection, Filter, Frame, open_socket, open_stream
 from loadtest.harness.gateway_process import SECRET
 
@@ -26,10 +27,11 @@ class Client:
     ) -> None:
         self.transcript = transcript
         self.restless = True
-        """Whether the client leaves, subscribes and enters teams at random. It stops when the run settles."""
+        """Whether the client leaves, subscribes, enters and observes teams at random. It stops when the run settles."""
         self.latest = -1
         """The number of the last message received."""
         self.entries = Entries()
+        self.observed = Observed()
         self._tenant = tenant
         self._filter = filter
         self._ports = ports
@@ -86,19 +88,25 @@ class Client:
             finally:
                 self._connection = None
                 self.entries.clear()
+                self.observed.clear()
                 asking.cancel()
 
     async def _keep_asking(self, visit: Visit) -> None:
         """One request at a time, and none after one whose outcome is unknown."""
-        draws = [self._draw_subscription] * (visit.filter != UNFILTERED) + [self._draw_entry] * bool(
-            self.transcript.tab
-        )
+        draws = [self._draw_observation, *[self._draw_subscription] * (visit.filter != UNFILTERED)]
+        draws += [self._draw_entry] * bool(self.transcript.tab)
+
+        async def ask(request: Request) -> None:
+            visit.requests[ref := next(self._refs)] = request
+            await self.request(request.frame, ref)
+
         with suppress(Closed):
-            while draws:
+            for team in visit.frames[0][1]["teams"]:
+                await ask(Request(monotonic(), {"op": "observe", "team": team}))
+            while True:
                 await asyncio.sleep(self._random.uniform(0, 1 / len(draws)))
                 if self.restless:
-                    request = visit.requests[ref := next(self._refs)] = self._random.choice(draws)()
-                    await self.request(request.frame, ref)
+                    await ask(self._random.choice(draws)())
 
     def _draw_subscription(self) -> Request:
         random = self._random
@@ -116,10 +124,15 @@ class Client:
         frame = {"op": "enter", "state": state} if self._random.random() < 0.8 else {"op": "exit"}
         return Request(monotonic(), {**frame, "team": team})
 
+    def _draw_observation(self) -> Request:
+        team = self._random.choice(TEAMS)
+        return Request(monotonic(), {"op": "unobserve" if team in self.observed else "observe", "team": team})
+
     def _note(self, visit: Visit, frame: Frame) -> None:
         visit.frames.append((monotonic(), frame))
         self._cursor = frame.get("cursor", self._cursor)
         self.entries.note(frame, request := visit.requests.get(frame.get("ref", -1)))
+        self.observed.note(frame, request)
         if frame["op"] in MESSAGE_OPS and "position" not in frame:
             self.latest = frame["data"]["number"]
             self._recent += [frame] * ("cursor" in frame)

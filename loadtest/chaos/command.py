@@ -45,8 +45,8 @@ def chaos(
     a loss and comes behind a gap. At each live message, what the socket has been told must equal its user's access.
     While Redis lacks a removal that had returned, no team message may be accepted. A gap, dropped socket or stale
     tenant needs a recorded cause, and a fault stops being one 2 s after the nodes deliver again. A new primary must
-    deliver within 5 s, or 11 s with a node down. Whenever the traffic stops, clients must catch up, and presence must
-    become true.
+    deliver within 5 s, or 11 s with a node down. Whenever the traffic stops, clients must catch up, and presence and
+    items must become true. At each change of an item, its observers must have access, and just what Redis then had.
 
     Parameters
     ----------

@@ -10,6 +10,8 @@ from loadtest.chaos.access import Access, Edges
 from loadtest.generator.connections import UNFILTERED, Filter, Frame
 
 Kind = Literal["durable", "live", "raw"]
+Items = dict[str, Frame]
+"""A team's, by key."""
 
 MESSAGE_OPS = ("message", "user_message")
 
@@ -82,7 +84,7 @@ class Visit:
     filter: Filter = UNFILTERED
     is_stream: bool = False
     requests: dict[int, Request] = field(default_factory=dict)
-    """Those about subscriptions and entries, by ref."""
+    """Those about subscriptions, entries and items, by ref."""
     frames: list[tuple[float, Frame]] = field(default_factory=list)
     """With their times of arrival."""
     dropped: tuple[float, int | None] | None = None
@@ -104,6 +106,10 @@ class History:
     """The tenant's retention, if it is short enough for a cursor to expire."""
     steps: list[Step] = field(default_factory=lambda: [Step(0, Access())])
     messages: list[Message] = field(default_factory=list)
+    item_changes: list[Message] = field(default_factory=list)
+    """Each as a live message to its team, whose data is the change."""
+    items_after: dict[int, Items] = field(default_factory=dict)
+    """What Redis had right after a change, by its number, where that is known."""
     losses: list[Loss] = field(default_factory=list)
     closures: list[Closure] = field(default_factory=list)
     disconnects: list[Disconnect] = field(default_factory=list)

@@ -13,6 +13,7 @@ from loadtest.chaos.access import PREFIXES, TABS, TEAMS, USERS
 from loadtest.chaos.client import Client, try_revoked_tokens
 from loadtest.chaos.entries import find_untruth
 from loadtest.chaos.history import History, Transcript
+from loadtest.chaos.items import stored_items
 from loadtest.chaos.writer import Writer
 from loadtest.generator.connections import UNFILTERED, Filter
 
@@ -62,7 +63,7 @@ class Traffic:
         self._reading = self._start_reading()
 
     async def settle(self) -> None:
-        """Stops the traffic. The teams must open, the clients catch up, and who is online and here become true."""
+        """Stops the traffic. The teams must open, the clients catch up, and presence and items become true."""
         writer, history, clients = self._writer, self.history, self._clients
         writer.stopping = True
         for client in clients:
@@ -85,9 +86,17 @@ class Traffic:
                     return untruth
             return True
 
+        async def items_are_true() -> Outcome:
+            for team in TEAMS:
+                stored = await stored_items(writer.tenant, team)
+                for client in clients:
+                    if (seen := client.observed.get(team, stored)) != stored:
+                        return f"{client.transcript.user} sees {seen}, but {team} has {stored}"
+            return True
+
         await self._until(lambda: self._writing.done() or "the writer did not finish")
         end = len(history.messages)
-        for goal in all_caught_up, presence_is_true, entries_are_true:
+        for goal in all_caught_up, presence_is_true, entries_are_true, items_are_true:
             await self._until(goal)
 
     def go_on(self) -> None:

@@ -16,10 +16,11 @@ from typing import Any
 import tenacity
 
 import gateway
-from gateway import Backend, Stale, Unavailable, create_token
+from gateway import Backend, Conflict, Stale, Unavailable, create_token
 from loadtest.chaos.access import GROUPS, TABS, TEAMS, USERS, Access, Edge, Edges, own_group, teams_of
 from loadtest.chaos.client import Client
 from loadtest.chaos.history import Closure, Disconnect, History, Kind, Loss, Message, Step
+from loadtest.chaos.items import draw_change, fold, stored_items
 from loadtest.harness.gateway_process import SECRET
 
 MEMBERSHIPS = [Edge("member", *pair) for pair in product(GROUPS, USERS)]
@@ -70,6 +71,7 @@ class Writer:
     async def run(self) -> None:
         random = self._random
         actions = {self._publish_any: 68, self._change_any: 17, self._send: 10, self._archive: 2.0}
+        actions[self._change_item] = 12
         actions[self._disconnect] = 0.3 if self.tenant.name == DISCONNECTING_TENANT else 0
         while not self.stopping or self.is_closed:
             await asyncio.sleep(random.uniform(0, 2 * MEAN_PAUSE) if random.random() < 0.7 else 0)
@@ -97,8 +99,7 @@ class Writer:
                     await self.tenant.publish_many({**m.targets, "data": m.data, "durable": durable} for m in batch)
             except Stale:
                 answer = "stale"
-                if not self.is_closed:
-                    self.history.closures.append(Closure(self.step))
+                self._note_closure()
             except Unavailable:
                 answer = None
             for message in batch:
@@ -132,6 +133,32 @@ class Writer:
                     message.answer = code
 
         await self._take_step(send, stores=durable)
+
+    async def _change_item(self) -> None:
+        """Between two readings. If they differ by just this change, the second is what its observers must have."""
+        history, tenant, team = self.history, self.tenant, self._random.choice(TEAMS)
+        number = len(history.item_changes)
+
+        async def change() -> None:
+            try:
+                drawn = draw_change(items := await stored_items(tenant, team), number, self._random)
+                history.item_changes.append(made := Message(number, self.step, "live", {"teams": [team]}, drawn))
+                await tenant.change_items(team, [drawn])
+                made.answer = "ok"
+                if await stored_items(tenant, team) == fold(items, {"changes": [drawn]}):
+                    history.items_after[number] = items
+            except Stale:
+                self._note_closure()
+            except (Unavailable, Conflict):  # a conflict follows a loss, or an earlier change that came late
+                pass
+
+        await self._take_step(change, stores=False)
+        if history.losses and history.losses[-1].noticed == self.step:  # a retry may have made it on two servers
+            history.items_after.pop(number, None)
+
+    def _note_closure(self) -> None:
+        if not self.is_closed:
+            self.history.closures.append(Closure(self.step))
 
     async def _archive(self) -> None:
         """A last message to a team, and a removal at once."""

@@ -33,7 +33,8 @@ def answers(share: float) -> Iterator[Table]:
         node = stage.node()
         yield "from append to receipt", [_at_once(stage, node, count, tokens, tenants) for tenants in (1, 20)]
         _, short, long = (_alone(stage, node, ceil(size * share)) for size in (200, 2000, 20_000))
-    yield "a call for each token", [short, long, {"tokens": "ratio"} | {k: long[k] / short[k] for k in [*long][1:]}]
+    ratios = {name: long[name] / short[name] for name in long}
+    yield "a call for each token", [Row(short), Row(long), Row(ratios, tokens="ratio")]
 
 
 def _token(number: int) -> str:

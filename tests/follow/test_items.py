@@ -1,6 +1,7 @@
 """Items that are set and deleted in SQL."""
 
-from tests.support.items import Observer, stored_items
+from loadtest.chaos.items import stored_items
+from tests.support.items import Observer
 
 
 async def test_items_keep_their_place_and_one_without_room_is_set_aside(app, acme, follow, node, connect):

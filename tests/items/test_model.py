@@ -7,9 +7,10 @@ from datetime import datetime, timedelta
 import pytest
 
 from gateway import Backend, BadRequest, Conflict, Limits
+from loadtest.chaos.items import stored_items
 from loadtest.harness.gateway_process import Gateway
 from tests.support.clocked_redis import ClockedRedis
-from tests.support.items import Observer, stored_items
+from tests.support.items import Observer
 from tests.support.peer import make_token
 
 START = datetime(2031, 3, 1)

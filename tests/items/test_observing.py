@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from gateway import Client, Forbidden, Raw, Stale
-from tests.support.items import Observer, stored_items
+from loadtest.chaos.items import stored_items
+from tests.support.items import Observer
 from tests.support.peer import make_token, open_stream, post
 from tests.support.rig import fill, until_heard
 from tests.support.waiting import eventually

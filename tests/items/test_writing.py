@@ -7,8 +7,9 @@ import pytest
 
 from gateway import Backend, BadRequest, Conflict, Limits, SyncBackend, Unavailable
 from gateway.protocol.limits import KIB, MIB
+from loadtest.chaos.items import stored_items
 from loadtest.harness.gateway_process import run_gateway
-from tests.support.items import Observer, stored_items
+from tests.support.items import Observer
 from tests.support.waiting import eventually, settles_on
 
 

@@ -82,6 +82,8 @@ def test_the_checker_catches_each_defect_of_a_node():
         "replays_by_todays_access": (Violation.WRONG, "as of"),
         "never_catches_up": (Violation.LOST, "in a catch-up"),
         "tells_everyone_who_is_here": (Violation.HERE, "not in the team"),
+        "shows_items_after_a_removal": (Violation.ITEMS, "without access"),
+        "hides_set_items": (Violation.ITEMS, "where Redis had"),
         "accepts_any_send": (Violation.SEND, ""),
         "admits_revoked_tokens": (Violation.UNDONE, "got in"),
         "opens_a_stale_tenant": (Violation.UNDONE, "was accepted while Redis held"),

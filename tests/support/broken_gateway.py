@@ -19,6 +19,7 @@ from gateway.protocol.errors import Forbidden
 from gateway.protocol.subscriptions import UNFILTERED
 from gateway.routing.catchup import replay
 from gateway.routing.catchup.replay import Replay
+from gateway.routing.items import Items
 from gateway.routing.order.access import AccessUpdates
 from gateway.sockets.encodings import CACHES, EncodingCache
 from gateway.sockets.publisher import Publisher
@@ -149,6 +150,14 @@ def tells_everyone_who_is_here():
         session.send(frames.here("doc:0", {}))
 
     wrap(Session, "welcome", welcome)
+
+
+def shows_items_after_a_removal():
+    Items._lose = lambda *_: None
+
+
+def hides_set_items():
+    wrap(Items, "_announce", lambda original, self, team, frame: b'"set"' in frame.json or original(self, team, frame))
 
 
 def accepts_any_send():

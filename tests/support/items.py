@@ -1,34 +1,6 @@
-"""What a bare client makes of `items` frames. It is strict, and shares no code with the clients."""
+"""A bare client that observes items."""
 
-import msgspec
-
-
-def fold(items, frame):
-    """Applies an `items` frame, or the answer to `observe`, to a dict of items by key."""
-    if "items" in frame:
-        items.clear()
-        items |= {item["key"]: dict(item) for item in frame["items"]}
-    for change in frame.get("changes", ()):
-        key, fields = change["key"], change.keys() - {"op", "key"}
-        if change["op"] == "set":
-            assert fields == {"data"}
-            items[key] = {"key": key, "data": change["data"]}
-        elif change["op"] == "append":
-            item = items.setdefault(key, {"key": key, "data": None})
-            assert fields == {"offset", "text"} and item.setdefault("status", "open") == "open"
-            assert change["offset"] == len(item.setdefault("text", "").encode())
-            item["text"] += change["text"]
-        elif change["op"] == "finish":
-            assert items[key]["status"] == "open"
-            items[key]["status"] = change["status"]
-        else:
-            assert change["op"] == "delete"
-            del items[key]
-    return items
-
-
-async def stored_items(tenant, team):
-    return {item.key: msgspec.to_builtins(item) for item in await tenant.items(team)}
+from loadtest.chaos.items import fold
 
 
 class Observer:

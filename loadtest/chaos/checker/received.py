@@ -3,10 +3,12 @@
 from loadtest.chaos.access import teams_of
 from loadtest.chaos.checker.catch_up import check_catch_up
 from loadtest.chaos.checker.entries import check_entries
+from loadtest.chaos.checker.items import check_items
 from loadtest.chaos.checker.reader import Reader, any_between
 from loadtest.chaos.checker.told import Told
 from loadtest.chaos.checker.verdict import Count, Violation
 from loadtest.chaos.history import MESSAGE_OPS, Message, Visit
+from loadtest.chaos.items import Observed
 from loadtest.generator.connections import Frame
 
 
@@ -29,20 +31,24 @@ class Received:
         for visit in reader.transcript.visits:
             self._check_visit(visit)
             check_entries(reader, visit)
+            check_items(reader, visit)
 
     def _check_visit(self, visit: Visit) -> None:
         self._visit, self._told, self._last_number = visit, Told(self.reader, visit), -1
         self._live_since = visit.frames[0][0]
         """A message that was published after this time cannot have come from the log."""
         catching_up: list[tuple[float, Frame]] = []
+        observed, unanswered = Observed(), dict(visit.requests)
         for time, frame in visit.frames:
-            request = visit.requests.get(frame.get("ref", -1))
+            request = unanswered.pop(frame.get("ref", -1), None)
             if "position" in frame or (frame["op"] == "gap" and "teams" in frame):
                 catching_up.append((time, frame))
             elif frame["op"] in MESSAGE_OPS:
                 self._check_message(time, frame)
             elif frame["op"] == "access":
-                self._told.access(time, frame)
+                asked = [each.frame for each in unanswered.values() if each.sent < time]
+                joining = {each["team"] for each in asked if each["op"] == "observe"}
+                self._told.access(time, frame, joining.union(observed))
             elif frame["op"] == "gap":
                 self._check_gap(time, frame)
             elif request and request.frame["op"].endswith("subscribe") and frame["op"] == "ok":
@@ -51,6 +57,7 @@ class Received:
                 self._had.update(each["data"]["number"] for _, each in catching_up if "data" in each)
                 catching_up.clear()
                 self._told.subscription(request, time, frame)
+            observed.note(frame, request)
         if visit.dropped and not self._causes.explain_break(visit.node, visit.dropped[0]):
             self.reader.report(Violation.NEEDLESS_DROP, visit.dropped[0], f"code {visit.dropped[1]}")
 

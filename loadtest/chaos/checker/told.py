@@ -21,10 +21,12 @@ class Told:
         if not reader.causes.switchover_at(visit.opened):
             self.compare(reader.steps_seen(visit.opened, time), time, "in the welcome")
 
-    def access(self, time: float, frame: Frame) -> None:
+    def access(self, time: float, frame: Frame, observed: set[str]) -> None:
+        """A socket is also told of the loss of a team that it observes and does not hear."""
         self._reader.verdict.counts[Count.ACCESS] += 1
         granted, revoked = set(frame["granted"]), set(frame["revoked"])
-        if granted & self.teams or revoked - self.teams or granted != self._filter.select(granted):
+        known = self.teams | (observed - self._filter.select(observed))
+        if granted & self.teams or revoked - known or granted != self._filter.select(granted):
             self._reader.report(Violation.ACCESS, time, f"{frame} came to a socket that had {sorted(self.teams)}")
         self.teams = (self.teams - revoked) | granted
         self._writable = self._writable.difference(revoked, frame.get("read_only", ())).union(frame.get("writable", ()))
