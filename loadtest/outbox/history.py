@@ -99,17 +99,30 @@ class History:
         return None
 
     def _may_hold(self, writes: list[Write], message: Publish, given_before: float, received: float) -> bool:
-        is_given_back = False
+        given_back = math.inf
         for write in reversed(writes):
             if write.at > received:
                 continue
             if write.is_active and write.at < given_before:
                 return True
-            is_given_back |= write.is_active
-            # The queries never show a removal that is undone before its refresh has its turn.
-            if not write.is_active and self._precedes(write, message) and not (write.by_refresh and is_given_back):
+            if write.is_active:
+                given_back = write.at
+            elif self._precedes(write, message) and not self._may_be_unseen(write, given_back):
                 break
         return False
+
+    def _may_be_unseen(self, removal: Write, given_back: float) -> bool:
+        """The queries never show a removal that is undone before its refresh has its turn.
+
+        That turn is over once anybody has a message that had to follow the removal.
+        """
+        if not removal.by_refresh or given_back == math.inf:
+            return False
+        return not any(
+            number is not None and removal.at < at < given_back and self._precedes(removal, self.messages[number])
+            for arrivals in self.arrivals.values()
+            for at, number in arrivals
+        )
 
     def _repeated_or_reordered(self, user: str, arrivals: list[Arrival]) -> Iterator[str]:
         seen: dict[int, int] = {}

@@ -57,6 +57,7 @@ def test_the_checker_finds_each_violation(user, arrivals, losses, violation):
         ([(6, True, False)], [0], "given after it had committed"),
         ([(6, True, True)], [None, 0], None),
         ([(1, True, True), (2, False, True), (6, True, True)], [0], None),
+        ([(1, True, True), (2, False, True), (10.5, True, True)], [0], "given after it had committed"),
         ([(1, True, True), (2, False, False), (6, True, True)], [0], "given after it had committed"),
         ([(1, True, True), (2, False, True)], [None, 0], "after their removal"),
     ],
@@ -71,6 +72,6 @@ def test_the_checker_finds_access_that_came_early(writes, arrivals, violation):
         messages=[Publish(0, 4, "eng")],
         losses=[(7, 9)],
     )
-    for name, numbers in {"observer": [0], "ada": arrivals}.items():
-        history.arrivals[name] = [Arrival(at, number) for at, number in enumerate(numbers, 10)]
+    history.arrivals["observer"] = [Arrival(10, 0)]
+    history.arrivals["ada"] = [Arrival(at, number) for at, number in enumerate(arrivals, 11)]
     assert [violation in found for found in history.violations("observer")] == [True] * bool(violation)
