@@ -74,7 +74,7 @@ class _Column(NamedTuple):
 
 
 @dataclass
-class _Query:
+class _AccessQuery:
     name: str
     text: str
     expected: Columns
@@ -135,7 +135,9 @@ class Queries:
         self._begin = sql.SQL(_BEGIN).format(min(int(settings.query_timeout * 1000) + 1, 2**31 - 1))
         given = ("members", settings.members, MEMBERS), ("grants", settings.grants, GRANTS)
         self._queries = [
-            _Query(name, text, columns) for name, text, columns in (*given, ("direct", settings.direct, DIRECT)) if text
+            _AccessQuery(name, text, columns)
+            for name, text, columns in (*given, ("direct", settings.direct, DIRECT))
+            if text
         ]
         self.has_direct = bool(settings.direct)
 
@@ -193,7 +195,7 @@ class Queries:
     def _read(self, connection: psycopg.Connection[Any], tenant: str, part: Part | None) -> Access:
         row = None
 
-        def rows(query: _Query) -> Iterator[Any]:
+        def rows(query: _AccessQuery) -> Iterator[Any]:
             nonlocal row
             with self._reporting_failure(query, connection):
                 for statement in query.select(connection, tenant, part):
@@ -215,7 +217,7 @@ class Queries:
             yield connection
 
     @contextmanager
-    def _reporting_failure(self, query: _Query, connection: psycopg.Connection[Any]) -> Iterator[None]:
+    def _reporting_failure(self, query: _AccessQuery, connection: psycopg.Connection[Any]) -> Iterator[None]:
         try:
             yield
         except (psycopg.Error, BadRequest) as error:

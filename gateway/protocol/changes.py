@@ -17,11 +17,11 @@ _Ids = Annotated[Any, msgspec.Meta(extra_json_schema={"type": "array", "items": 
 _Writable = Annotated[Any, msgspec.Meta(extra_json_schema={"type": ["boolean", "array"], "items": _ID_SCHEMA})]
 
 
-class _Change(msgspec.Struct, tag_field="op", forbid_unknown_fields=True):
+class _AccessChange(msgspec.Struct, tag_field="op", forbid_unknown_fields=True):
     """Ids arrive as anything, and are checked and turned into text on construction."""
 
 
-class _Membership(_Change):
+class _Membership(_AccessChange):
     group: _Id
     users: _Ids
 
@@ -29,7 +29,7 @@ class _Membership(_Change):
         self.group, self.users = parse_id(self.group, "group"), parse_ids(self.users, "user")
 
 
-class _Grants(_Change):
+class _Grants(_AccessChange):
     group: _Id
     teams: _Ids
 
@@ -37,7 +37,7 @@ class _Grants(_Change):
         self.group, self.teams = parse_id(self.group, "group"), parse_ids(self.teams, "team")
 
 
-class _Direct(_Change):
+class _Direct(_AccessChange):
     team: _Id
     users: _Ids
 
@@ -69,7 +69,7 @@ class Remove(_Direct, tag="remove"):
     pass
 
 
-class SetGroups(_Change, tag="set_groups"):
+class SetGroups(_AccessChange, tag="set_groups"):
     user: _Id
     groups: _Ids
     version: Version = None

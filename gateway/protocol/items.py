@@ -28,11 +28,11 @@ class Item(msgspec.Struct, omit_defaults=True, gc=False):
     status: Status | None = None
 
 
-class _Change(msgspec.Struct, tag_field="op", forbid_unknown_fields=True, gc=False):
+class _KeyedChange(msgspec.Struct, tag_field="op", forbid_unknown_fields=True, gc=False):
     key: str | int
 
 
-class SetItem(_Change, tag="set"):
+class SetItem(_KeyedChange, tag="set"):
     """Replaces the item. It expires `seconds` after its last change."""
 
     data: msgspec.Raw
@@ -40,7 +40,7 @@ class SetItem(_Change, tag="set"):
     author: str | int | None = None
 
 
-class AppendText(_Change, tag="append"):
+class AppendText(_KeyedChange, tag="append"):
     """`offset` is the text's length so far in UTF-8 bytes, so a retry adds nothing. The first opens the item."""
 
     offset: Annotated[int, msgspec.Meta(ge=0, le=2**40)]
@@ -48,11 +48,11 @@ class AppendText(_Change, tag="append"):
     author: str | int | None = None
 
 
-class FinishItem(_Change, tag="finish"):
+class FinishItem(_KeyedChange, tag="finish"):
     status: Ending = "done"
 
 
-class DeleteItem(_Change, tag="delete"):
+class DeleteItem(_KeyedChange, tag="delete"):
     pass
 
 

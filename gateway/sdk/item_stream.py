@@ -93,7 +93,7 @@ class ItemStream:
         clock = asyncio.get_running_loop().time
         try:
             while not (self._has_ended or self.cancelled):
-                self._is_idle = True  # before the look at the text, to which another thread may be adding
+                self._is_idle = True  # set before the text is read, since another thread may be adding to it
                 if len(self._text) == self._sent:
                     await self._sleep(_IDLE_TICKS * _TICK - clock() % _TICK)
                 self._is_idle = False

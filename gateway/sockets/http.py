@@ -125,7 +125,7 @@ class HttpConnection(asyncio.Protocol):
         if keep_alive:
             self._expect_request()
             self.due = time.monotonic() + IDLE_SECONDS
-            # To the end of the line, so that a full node first drops the connections that have been idle longest.
+            # It counts as the newest peer again, so that a full node first drops those that have been idle longest.
             self._registry.replace(self, self)
         elif all_read:
             transport.close()

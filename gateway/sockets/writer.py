@@ -31,7 +31,7 @@ _join = b"".join
 _ping_numbers = itertools.count(1)
 
 
-class _Audience(set[Session]):
+class _SessionSet(set[Session]):
     """Sessions that hear many messages, with their queues of frames in plain lists.
 
     A broadcast's time goes into waiting for memory, so it walks these lists and touches no session.
@@ -137,11 +137,11 @@ class TenantWriter:
         self._free_slots.append(socket.slot)
 
     def audience(self, sockets: Iterable[Session]) -> set[Session]:
-        return _Audience(sockets)
+        return _SessionSet(sockets)
 
     def broadcast(self, sockets: Collection[Session], payload: Payload, skipped: Collection[Session] = ()) -> None:
         # The interpreter turns these appends into one instruction, which beats mapping `list.append` from C.
-        if type(sockets) is _Audience:
+        if type(sockets) is _SessionSet:
             if not sockets.groups:
                 sockets.gather()
             for encode, queues, _ in sockets.groups:
@@ -159,7 +159,7 @@ class TenantWriter:
                     current = socket.encode
                     frame = encoded[current] = encoded.get(current) or current(payload)
                 socket.frames.append(frame)
-        if skipped:  # they are few as a rule, so taking it back is quicker than a test of every socket
+        if skipped:  # few are skipped, so taking their frame back beats testing every socket
             for socket in skipped:
                 socket.frames.pop()
         size = len(payload.json)

@@ -13,7 +13,7 @@ import msgspec
 import structlog
 
 from gateway.protocol.errors import RedisFull, Unavailable
-from gateway.redis.channel_link import ChannelLink
+from gateway.redis.link import ChannelLink
 from gateway.store.store import Store
 
 _log = structlog.get_logger()

@@ -19,7 +19,7 @@ class Cancelled(msgspec.Struct):
     cancelled: list[str]
 
 
-class Items(msgspec.Struct):
+class ItemList(msgspec.Struct):
     items: list[Item]
 
 
@@ -30,6 +30,6 @@ async def change_items(tenant: Tenant, team: str, body: ItemChanges) -> Cancelle
 
 
 @router.get("/teams/{team}/items")
-async def list_items(tenant: Tenant, team: str) -> Items:
+async def list_items(tenant: Tenant, team: str) -> ItemList:
     """The team's items, in the order of their keys."""
-    return Items(await tenant.items(team, raw=True))
+    return ItemList(await tenant.items(team, raw=True))

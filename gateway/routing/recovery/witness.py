@@ -200,7 +200,7 @@ class Witness:
             return
         coverage = self._coverage_of(link)
         if coverage and sent > coverage.renewed + LEASE_SECONDS:
-            coverage = None  # too old to vouch with, so the others need not wait until this node has seen them
+            coverage = None  # its knowledge is too old to vouch for a server, so other nodes need not wait for it
         looked, sent_ms = coverage.looked if coverage else None, int(sent * 1000)
         renewal = await register.renew(self._name, sent_ms, audit.checked, looked, server.report)
         if renewal.previous != server.renewed:  # the first renewal, or Redis was flushed or rolled back
@@ -215,7 +215,7 @@ class Witness:
             coverage.looked = renewal.at
             coverage.peers.update(renewal.peers)
 
-        await server.shard.subscriber.call("PING")  # its answer follows every notice from before the renewal
+        await server.shard.subscriber.call("PING")  # the reply comes after every notice that preceded the renewal
         if was_scanned and server.audit is audit:
             tag = self._store.topology.tag_on(link.address)
             self._coverage[tag] = _Coverage(link.server_id, sent, renewal.at, {*renewal.peers})

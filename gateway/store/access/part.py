@@ -10,7 +10,7 @@ from gateway.store.script import Scope, Script
 _LISTS_PER_CALL = 500
 
 
-class _Page(msgspec.Struct, array_like=True):
+class _PartPage(msgspec.Struct, array_like=True):
     finished: int
     members: list[tuple[str, str]]
     grants: list[tuple[str, str, bool]]
@@ -24,7 +24,7 @@ class PartOfAccess(NamedTuple):
     direct: dict[str, dict[str, bool]]
 
 
-_PART = Script("access/part", _Page)
+_PART = Script("access/part", _PartPage)
 
 
 async def read_part(

@@ -8,7 +8,7 @@ import anyio
 
 from gateway.protocol.errors import Misconfigured, Unavailable
 from gateway.redis.address import Address
-from gateway.redis.channel_link import ChannelLink
+from gateway.redis.link import ChannelLink
 from gateway.store.presence import leases
 from gateway.store.store import Store
 

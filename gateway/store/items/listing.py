@@ -11,7 +11,7 @@ Wait = int | bool
 """The ms until one of the tenant's items may expire or be abandoned, or False if it has none."""
 
 
-class _Entry(msgspec.Struct, array_like=True, gc=False):
+class _StoredItem(msgspec.Struct, array_like=True, gc=False):
     key: str
     data: str
     text: str | None = None
@@ -19,7 +19,7 @@ class _Entry(msgspec.Struct, array_like=True, gc=False):
 
 
 class _Listing(NamedTuple):
-    entries: list[_Entry]
+    entries: list[_StoredItem]
     wait: Wait
 
 

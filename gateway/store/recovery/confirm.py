@@ -92,7 +92,7 @@ class Confirmer:
             return False
         seconds = 0.4 * self._timeout
         # Replies come in order, so a WAIT that is still unanswered was sent after this caller's write, and covers it.
-        # With one each, a hundred callers would wait for a stalled replica a hundred times over.
+        # With a WAIT each, a hundred callers would wait for a stalled replica a hundred times over.
         if (wait := self._waits.get(link)) is None or wait.done():
             wait = self._waits[link] = link.call("WAIT", replicas, math.ceil(seconds * 1000))
         try:

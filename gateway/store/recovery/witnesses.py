@@ -58,7 +58,7 @@ class WitnessRegister:
     async def leave(self, node: str, report: Report | None) -> None:
         """Call it once the node has checked the server's data, and confirms no more removals."""
         await self._save(report, node=node, checked=True, left=True)
-        await self.testimony(durable=False)  # Redis keeps an `intact`, which outlasts this node's entry
+        await self.testimony(durable=False)  # Redis remembers an `intact` verdict even after this node's entry is gone
 
     async def announce(self, progress: ScanProgress) -> None:
         await self._link.call("PUBLISH", self.channel, msgspec.msgpack.encode(progress))

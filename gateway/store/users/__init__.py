@@ -29,14 +29,14 @@ class UserPage(msgspec.Struct, frozen=True, omit_defaults=True):
     """If more may follow, pass this as `after` to get them."""
 
 
-class _Part(msgspec.Struct):
+class _DescriptionPage(msgspec.Struct):
     nodes: int
     groups: list[str]
     teams: list[tuple[str, bool]]
     next: int | None = None
 
 
-_DESCRIBE = Script[_Part | None]("users/describe", _Part | None)  # type: ignore[arg-type]
+_DESCRIBE = Script[_DescriptionPage | None]("users/describe", _DescriptionPage | None)  # type: ignore[arg-type]
 _SEARCH = Script("users/search", tuple[str, list[str]])
 
 

@@ -20,7 +20,7 @@ class _Prepared(msgspec.Struct):
     """The `send` events of those that it does not have."""
 
 
-class _Sent(msgspec.Struct):
+class _SendEvent(msgspec.Struct):
     message: Audience
 
 
@@ -40,7 +40,7 @@ async def retract(tenant: TenantScope, id: str, sender: str, announce: bool, tea
             await _index(tenant)
     given = [Audience(teams=[*teams])] if announce and teams else []
     audiences = [msgspec.json.decode(body, type=Audience) for body in prepared.logged] or given
-    audiences = audiences or [msgspec.json.decode(event, type=_Sent).message for event in prepared.sent]
+    audiences = audiences or [msgspec.json.decode(event, type=_SendEvent).message for event in prepared.sent]
     announcements = {
         "announcements": [*{retraction(audience, id, sender) for audience in audiences}],
         "otherwise": [retraction(audience, id, sender) for audience in given],
