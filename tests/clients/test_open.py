@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.rooms import running_app
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, settles_on
 
 on_both_transports = pytest.mark.parametrize("transports", [["websocket"], ["sse"]], ids=["websocket", "sse"])
 
@@ -126,6 +126,19 @@ async def test_its_status_follows_the_link_the_load_and_access(app, acme, relay)
     await app.shows("room", status="live", writable=False, **everything)
     await acme.disconnect("ada")
     await app.shows("room", status="forbidden", messages=[], items=[])
+
+
+@on_both_transports
+async def test_a_suspended_client_is_offline_and_loses_nothing(app, acme):
+    await app.open("room", "ada", "eng")
+    await app.shows("room", status="live")
+    await app.call("clients.ada.suspend")
+    await settles_on(lambda: acme.online("eng"), ["bob"])
+    await acme.publish("only in the log", teams=["eng"])
+    await app.evaluate("void clients.ada.send('held', { teams: ['eng'] })")
+    await app.shows("room", status="offline", messages=[])
+    await app.evaluate("clients.ada.resume(), clients.ada.suspend(), clients.ada.resume()")
+    await app.shows("room", status="live", messages=["only in the log", "held"])
 
 
 async def test_a_load_whose_cursor_has_expired_fails_until_it_has_a_newer_one(app, acme, backend):

@@ -1,5 +1,6 @@
-"""The Chromium on PATH, driven by Playwright."""
+"""The browsers on PATH: Chromium, mostly driven by Playwright, and Firefox."""
 
+import asyncio
 import json
 import signal
 from contextlib import asynccontextmanager, contextmanager
@@ -52,6 +53,33 @@ async def plain_tab(profile):
             target = await call("Target.createTarget", url="about:blank")
             session |= await call("Target.attachToTarget", **target, flatten=True)
             yield call
+
+
+@asynccontextmanager
+async def firefox_tab(profile, url):
+    """A function that evaluates JavaScript at `url`, over WebDriver BiDi. Playwright drives only its own Firefox."""
+    command = require_program("firefox-esr"), "--headless", "--remote-debugging-port=0", "--profile", profile
+    async with running("sh", "-c", 'exec "$@" 2>&1', "sh", *command, HOME=str(profile)) as firefox:
+        while not (line := await firefox.line()).startswith("WebDriver BiDi listening on "):
+            pass
+        async with connect(f"{line.split()[-1]}/session", proxy=None) as socket:
+
+            async def call(method, **parameters):
+                await socket.send(json.dumps({"id": 1, "method": method, "params": parameters}))
+                async with asyncio.timeout(2 * PATIENCE):
+                    answer = json.loads(await socket.recv())
+                assert answer["type"] == "success" and "exceptionDetails" not in answer["result"], answer
+                return answer["result"]
+
+            async def evaluate(expression):
+                as_json = f"(async () => JSON.stringify((await ({expression})) ?? null))()"
+                answer = await call("script.evaluate", expression=as_json, target=tab, awaitPromise=True)
+                return json.loads(answer["result"]["value"])
+
+            await call("session.new", capabilities={})
+            tab = {"context": (await call("browsingContext.create", type="tab"))["context"]}
+            await call("browsingContext.navigate", **tab, url=url, wait="complete")
+            yield evaluate
 
 
 async def overflows_a_phone(page):

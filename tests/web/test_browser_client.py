@@ -2,7 +2,8 @@
 
 import json
 
-from tests.support.browser import plain_tab
+from loadtest.harness.relay import Relay
+from tests.support.browser import firefox_tab, plain_tab
 from tests.support.peer import make_token
 from tests.support.waiting import settles_on
 
@@ -95,3 +96,43 @@ async def test_a_page_that_is_put_away_or_frozen_lets_go_and_resumes(node, acme,
             await devtools("Page.setWebLifecycleState", state="active")
             await settles_on(tabs, ["?6"])
             await settles_on(lambda: value("seen"), ["while put away", "while frozen"])
+
+
+OPEN = """async (url, token, transport) => {
+    const { Client } = await import("/client.js");
+    window.client = new Client(url, { token, transports: [transport], minDelay: 20, maxDelay: 50 });
+    window.room = client.open("eng", { load: () => ({ messages: [{ id: 1, data: "stored" }] }) });
+}"""
+SHOWN = "[room.view.status, ...room.view.messages.map(({ data }) => data), ...room.view.items.map(({ text }) => text)]"
+
+
+async def test_the_main_path_in_firefox(node, acme, tmp_path):
+    await acme.add("eng", ["ada"], write=True)
+    with Relay(node.port) as relay:
+        # Firefox shows JSON in a viewer, whose policy forbids scripts.
+        async with firefox_tab(tmp_path, f"http://localhost:{node.port}/client.js") as evaluate:
+
+            async def shows(*expected):
+                await settles_on(lambda: evaluate(SHOWN), [*expected])
+
+            for transport in "websocket", "sse":
+                arguments = f"ws://127.0.0.1:{relay.port}/ws", make_token(acme.name, "ada"), transport
+                await evaluate(f"({OPEN})(...{json.dumps(arguments)})")
+                await shows("live", "stored")
+                sent = await evaluate("client.send('sent', { teams: ['eng'] })")
+                async with acme.stream_item("eng", "answer") as answer:
+                    answer.append("Née ")
+                    await shows("live", "stored", "sent", "Née ")
+                    relay.refusing = True
+                    relay.cut()
+                    await shows("offline", "stored", "sent", "Née ")
+                    answer.append("🙂")
+                    await acme.retract(sent, sender="ada")
+                    await acme.publish("replayed", teams=["eng"])
+                    relay.heal()
+                    await shows("live", "stored", "replayed", "Née 🙂")
+                    await evaluate("client.cancel('eng', 'answer')")
+                    await settles_on(lambda: evaluate("room.view.items[0].status"), "cancelled")
+                await acme.delete_item("eng", "answer")
+                await evaluate("client.close()")
+                await settles_on(lambda: acme.online("eng"), [])

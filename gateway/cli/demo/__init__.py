@@ -13,6 +13,7 @@ from gateway.api.server import ApiServer
 from gateway.api.settings import ApiSettings
 from gateway.cli.demo import approval, company, history
 from gateway.cli.demo.chat import create_chat
+from gateway.cli.demo.database import Database
 from gateway.cli.demo.guide import Addresses, guide
 from gateway.event_loop import run_loop
 from gateway.node import ports
@@ -39,14 +40,16 @@ def demo() -> None:
 
 async def _run(redis: str, sockets: socket.socket, api: socket.socket, chat: socket.socket) -> None:
     addresses = Addresses(redis, *map(ports.address_of, (sockets, api, chat)))
+    database = Database()
     async with Backend(redis) as backend:
-        cursor = await company.load(backend.tenant(company.TENANT))
+        await company.load(backend.tenant(company.TENANT), database)
         await history.generate(backend.tenant(history.TENANT))
     approving = ApprovalSettings(approve_url=f"http://{addresses.chat}{approval.PATH}")
     node = Node(Settings(RedisSettings(redis=redis), NodeSettings(drain_delay=0, drain_timeout=3), approval=approving))
     context = Context(ApiSettings(), Backend(redis), node.why_unready)
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(ApiServer(context, chat, partial(create_chat, addresses, cursor)).run, name="chat")
+        tasks.start_soon(ApiServer(context, chat, partial(create_chat, addresses, database)).run, name="chat")
+        tasks.start_soon(database.store_sends, redis, company.TENANT, name="history")
         await node.run(sockets, api, lambda: print(guide(addresses), flush=True))
         tasks.cancel_scope.cancel()
 

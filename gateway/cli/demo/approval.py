@@ -12,7 +12,7 @@ from gateway.protocol import json
 
 PATH = "/approve"
 
-_LINK = re.compile(r"https?://|www\.", re.IGNORECASE)
+_LINK = re.compile(r"https?://|\bwww\.\w", re.IGNORECASE)
 _RUDE = re.compile(r"\bdarn\b", re.IGNORECASE)
 
 

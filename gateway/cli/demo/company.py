@@ -1,11 +1,14 @@
 """The demo's made-up company."""
 
+from gateway.cli.demo.database import Database
 from gateway.sdk.tenant import Tenant
 
 TENANT = "acme"
 PAGE_USERS = ["ada", "ben", "cy"]
 TERMINAL_USER = "dee"
 TEAMS = ["general", "eng", "sales", "leads"]
+PUBLIC_PREFIX = "public:"
+PUBLIC_TEAM = f"{PUBLIC_PREFIX}status"
 WEEK = 7 * 24 * 3600
 
 MEMBERS = {
@@ -16,16 +19,17 @@ MEMBERS = {
 }
 WRITES = {"staff": ["general"], "developers": ["eng"], "sellers": ["sales"], "managers": ["leads"]}
 READS = {"managers": ["sales"]}
+FIRST_MESSAGES = {
+    "general": "Welcome! All staff can read this team.",
+    "eng": "The nightly build passed.",
+    "sales": "A new trial has started.",
+    PUBLIC_TEAM: "All systems are working.",
+}
 
 
-async def load(tenant: Tenant) -> str:
-    """Returns the cursor from before the first message."""
-    await tenant.set_retention(seconds=WEEK)  # the demo has no database, so the log is a new tab's history
-    cursor = await tenant.cursor()
+async def load(tenant: Tenant, database: Database) -> None:
     for group, users in MEMBERS.items():
         await tenant.join(group, users)
         await tenant.set_teams(group, WRITES[group] + READS.get(group, []), write=WRITES[group])
-    await tenant.publish({"text": "Welcome! All staff can read this team."}, teams=["general"])
-    await tenant.publish({"text": "The nightly build passed."}, teams=["eng"])
-    await tenant.publish({"text": "A new trial has started."}, teams=["sales"])
-    return cursor
+    for team, text in FIRST_MESSAGES.items():
+        await database.post(tenant, team, f"first-{team}", {"text": text})

@@ -1,26 +1,17 @@
-// The demo's stand-in for your backend, which hands out tokens and changes access.
+// The demo's stand-in for your backend, which hands out tokens, keeps the history and changes access.
 import { request, showProblem } from "../common/page.js";
 
 export async function call(method, path, body) {
-  return JSON.parse(await request(method, path, { headers: { "X-Demo": "1" }, body: JSON.stringify(body) }));
+  return JSON.parse(await request(method, `/v1/${path}`, { headers: { "X-Demo": "1" }, body: JSON.stringify(body) }));
 }
 
-export const callTenant = (method, path, body) => call(method, `v1/tenants/acme/${path}`, body);
-export const changeAccess = (change) => callTenant("POST", "acl", { changes: [change] });
-export const muteFlag = (team) => `muted-${team}`;
+export const accessCall = (change) => ["POST", "tenants/acme/acl", { changes: [change] }];
 
-let lastChange = Promise.resolve();
+/** A call about a team, in a user's name. A real backend would know the user from their login. */
+export const callAs = (user, method, team, path) => call(method, `demo/users/${user}/teams/${encodeURIComponent(team)}/${path}`);
 
-/**
- * Saves a control's change, after the earlier ones. Until it has ended the control is busy, and keeps what the user
- * chose. Then it shows what `company`, the source of all controls, has read: so a failed change does not look saved.
- */
-export async function save(company, control, change) {
-  control.ariaBusy = "true";
-  const saving = (control.saving = lastChange = lastChange.then(change).catch(({ message }) => {
-    showProblem(new Error(`The change was not saved. ${message}`));
-  }));
-  await saving;
-  await company.refresh();
-  if (control.saving === saving) control.ariaBusy = null;
+/** Without an answer, or with a failure of the server, nobody knows yet whether the change has been made. */
+export function showUnsaved({ status, message }) {
+  const outcome = status < 500 ? "The change was refused." : "The change was not confirmed, and may still take effect.";
+  showProblem(new Error(`${outcome} ${message}`));
 }

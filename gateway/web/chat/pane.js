@@ -1,156 +1,102 @@
-// One user's window on the chat, with a client of its own.
+// One user's chat, and the pattern to copy: one client, an open room for each team, and one function that draws a view.
 import { Client } from "../client/client.js";
-import { byId, element, onSubmit, setText, showKeyed, showProblem, TRANSPORTS } from "../common/page.js";
-import { call, callTenant, changeAccess, muteFlag, save } from "./backend.js";
+import { element, onSubmit, setText, showKeyed, showProblem, TRANSPORTS } from "../common/page.js";
+import { accessCall, call, callAs, showUnsaved } from "./backend.js";
+import { followPeople } from "./people.js";
 import { Timeline } from "./timeline.js";
 
 const TYPING_EVERY_MS = 1500;
-const TYPING_SHOWN_MS = 3000;
+const LONGEST_MESSAGE = 2000;
+const UNCONFIRMED = "The gateway did not confirm it.";
 
-// A watch or an entry fails only if access or the link has gone, which other events show.
-const ignore = () => {};
-
-function chip(label, properties) {
-  return element("label", { className: "chip" }, element("input", properties), label);
-}
+export const chip = (label, properties) => element("label", { className: "chip" }, element("input", properties), label);
 
 export class Pane {
-  #root = byId("user").content.firstElementChild.cloneNode(true);
-  #field = this.#part("form input");
-  #user;
-  #company;
-  #transports;
-  #client;
-  #timeline;
   /** The open team. Only the user changes it, so that a draft never moves to another. */
-  #team;
+  team;
+  #part;
+  #field;
+  #user;
+  #firstTeams;
+  #client;
+  #rooms = new Map();
+  #timeline;
+  #followPeople;
+  #unread = new Set();
   #drafts;
-  #watched = new Set();
-  #typists = new Map();
+  /** Own messages that are not confirmed yet, each as `{team, id, text, problem, isRefused}`. */
+  #unsent;
   #typedAt = 0;
 
-  constructor(parent, user, company, transports) {
-    [this.#user, this.#company, this.#transports] = [user, company, transports];
-    parent.append(this.#root);
-    this.#root.ariaLabel = this.#part("h2").textContent = user;
-    this.#part(".avatar").textContent = user[0].toUpperCase();
+  constructor(root, user, firstTeams, socket, transports) {
+    const part = (selector) => root.querySelector(selector);
+    [this.#part, this.#field, this.#user, this.#firstTeams] = [part, part("form input"), user, firstTeams];
+    root.ariaLabel = part("h2").textContent = user;
+    part(".avatar").textContent = user[0].toUpperCase();
 
-    // The gateway's log is short, so the page keeps what it has shown, and resumes from there after a reload.
-    const storageKey = `${company.data.cursor}:${user}`;
-    const { team = "general", drafts = [], cursor, timeline } = JSON.parse(sessionStorage.getItem(storageKey)) ?? {};
-    addEventListener("pagehide", () => {
-      const kept = { team: this.#team, drafts: [...this.#drafts], cursor: this.#client.cursor, timeline: this.#timeline };
-      sessionStorage.setItem(storageKey, JSON.stringify(kept));
+    const token = async () => (await call("POST", `demo/tokens/${user}`)).token;
+    const client = (this.#client = new Client(socket, { token, transports }));
+    for (const kind of ["state", "access", "message", "user_message"]) client.on(kind, (event) => this.#notify(event));
+    this.#followPeople = followPeople(root, client, (other) => this.#openDirect(other));
+    this.#timeline = new Timeline(part(".timeline"), user, {
+      Delete: ({ id }) => callAs(user, "DELETE", this.team, `messages/${encodeURIComponent(id)}`).catch(showUnsaved),
+      Cancel: ({ key }) => client.cancel(this.team, key).catch(showProblem),
+      Retry: ({ id, text }) => this.#send(text, id),
+      Discard: ({ id }) => this.#setUnsent(id),
+      Edit: ({ id, text }) => {
+        this.#setDraft(`${text} ${this.#field.value}`.trim());
+        this.#setUnsent(id);
+        this.#field.focus();
+      },
     });
-    [this.#team, this.#drafts] = [team, new Map(drafts)];
-    this.#field.value = this.#drafts.get(team) ?? "";
-    this.#timeline = new Timeline(this.#part(".timeline"), (line) => this.#send(line), timeline);
-
-    this.#addControls();
-    this.#connect(cursor ?? company.data.cursor);
-    for (const line of this.#timeline.pending) this.#send(line);
-  }
-
-  /** Shows the groups and the flags as the backend has them. */
-  showCompany() {
-    const { members, muted } = this.#company.data;
-    const show = (box, users = []) => box.ariaBusy || (box.checked = users.includes(this.#user));
-    for (const box of this.#root.querySelectorAll(".groups input")) show(box, members[box.value]);
-    show(this.#part(".mute input"), muted[this.#team]);
-    this.#part(".mute").hidden = !Object.hasOwn(muted, this.#team);
-  }
-
-  #part(selector) {
-    return this.#root.querySelector(selector);
-  }
-
-  #addControls() {
-    const users = [this.#user];
-    this.#part(".switch input").onchange = ({ target }) =>
-      target.checked ? this.#connect(this.#client.cursor) : this.#client.close();
-    for (const group of this.#company.data.groups) {
-      const onchange = ({ target }) => {
-        const op = target.checked ? "join" : "leave";
-        save(this.#company, target, () => changeAccess({ op, group, users }));
-      };
-      this.#part(".groups").append(chip(group, { type: "checkbox", value: group, onchange }));
-    }
-    this.#part(".mute input").onchange = ({ target }) => {
-      const [method, flag] = [target.checked ? "PUT" : "DELETE", muteFlag(this.#team)];
-      save(this.#company, target, () => callTenant(method, `flags/${flag}`, { users }));
-    };
-
-    const board = this.#part(".board");
-    board.onpointermove = ({ clientX, clientY }) => {
-      const { left, top, width, height } = board.getBoundingClientRect();
-      this.#enter({ x: (clientX - left) / width, y: (clientY - top) / height });
-    };
-    board.onpointerleave = () => this.#enter();
-    this.#field.oninput = () => this.#typed();
-    onSubmit(this.#part("form"), () => this.#submit());
-  }
-
-  #connect(cursor) {
-    const client = (this.#client = new Client(this.#company.data.socket, {
-      token: async () => (await call("POST", `v1/demo/tokens/${this.#user}`)).token,
-      cursor,
-      transports: this.#transports,
-    }));
-    this.#watched.clear();
-    client.on("message", (message) => this.#addMessage("backend", "backend", message));
-    client.on("user_message", (message) => {
-      this.#stopTyping(message.from);
-      this.#addMessage(message.from === this.#user ? "own" : "other", message.from, message);
-    });
-    client.on("welcome", () => this.#followTeams());
-    client.on("access", ({ granted, revoked }) => {
-      for (const team of granted) this.#timeline.add({ kind: "good", text: `Gained access to ${this.#label(team)}` });
-      for (const team of revoked) this.#timeline.add({ kind: "bad", text: `Lost access to ${this.#label(team)}` });
-      for (const team of revoked) this.#watched.delete(team);
-      this.#followTeams();
-    });
-    client.on("presence", () => this.#showPeople());
-    client.on("here", () => this.#showPeople());
-    client.on("typing", ({ from, team }) => this.#startTyping(from, team));
-    client.on("gap", ({ reason }) => {
-      // After a `link` gap the durable messages follow by themselves.
-      if (reason !== "link") this.#timeline.add({ kind: "quiet", text: "Some earlier messages are no longer available" });
-    });
-    client.on("state", ({ state, error }) => {
-      if (state === "closed" && error.code === "forbidden") this.#timeline.add({ kind: "bad", text: "Disconnected by the backend" });
+    part(".switch input").onchange = ({ target }) => {
+      if (client.state === "closed") location.reload();
+      client[target.checked ? "resume" : "suspend"]();
       this.#show();
-    });
-    this.#show();
-  }
+    };
+    part(".ask").onclick = () => this.#obstacle() || callAs(user, "POST", this.team, "answers").catch(showProblem);
+    this.#field.oninput = () => this.#typed();
+    onSubmit(part("form"), () => this.#submit());
 
-  #followTeams() {
-    for (const team of this.#client.teams) {
-      if (!this.#watched.has(team)) this.#client.watch(team).then(() => this.#showPeople(), ignore);
-      this.#watched.add(team);
-    }
-    this.#enter();
-    this.#show();
-  }
-
-  #enter(pointer = {}) {
-    if (this.#client.teams.has(this.#team)) this.#client.enter(this.#team, pointer).then(() => this.#showPeople(), ignore);
+    const { team = firstTeams[0], drafts = [], unsent = [] } = JSON.parse(sessionStorage.getItem(user)) ?? {};
+    [this.#drafts, this.#unsent] = [new Map(drafts), unsent.map((line) => ({ problem: UNCONFIRMED, ...line }))];
+    const keep = () => sessionStorage.setItem(user, JSON.stringify({ team: this.team, drafts: [...this.#drafts], unsent: this.#unsent }));
+    addEventListener("pagehide", keep);
+    this.#open(team);
   }
 
   #open(team) {
-    this.#client.exit(this.#team);
-    this.#team = team;
+    this.team = team;
     this.#field.value = this.#drafts.get(team) ?? "";
-    this.#enter();
+    this.#timeline.followEnd();
     this.#show();
   }
 
+  #view(team = this.team) {
+    if (!this.#rooms.has(team)) {
+      const room = this.#client.open(team, { load: () => callAs(this.#user, "GET", team, "messages"), limit: 200 });
+      this.#rooms.set(team, room);
+      room.subscribe(() => team === this.team && this.#show());
+    }
+    return this.#rooms.get(team).view;
+  }
+
   /** A direct message is a team that the backend gives to its two users. */
-  async #openDirect(other) {
+  #openDirect(other) {
     const users = [this.#user, other].sort();
-    const team = `dm:${users.join(":")}`;
-    this.#open(team);
+    this.#open(`dm:${users.join(":")}`);
     this.#field.focus();
-    await changeAccess({ op: "add", team, users, write: true }).catch(showProblem);
+    call(...accessCall({ op: "add", team: this.team, users, write: true })).catch(showUnsaved);
+  }
+
+  #notify({ op, team, data, granted, revoked }) {
+    const note = (text) => text && setText(this.#part(".note"), text);
+    const list = (verb, teams) => teams.toSorted().map((changed) => `${verb} access to ${this.#label(changed)}.`);
+    for (const heard of this.#client.teams) this.#view(heard); // so that a team has its messages when the user turns to it
+    if (op === "access") note([...list("Lost", revoked), ...list("Gained", granted)].join(" "));
+    else if (team) this.#unread.add(team);
+    else if (op) note(`From the backend: ${data?.text ?? JSON.stringify(data)}`);
+    this.#show();
   }
 
   #label(team) {
@@ -160,106 +106,75 @@ export class Pane {
   }
 
   #show() {
-    const { state, transport, teams } = this.#client;
-    this.#root.dataset.state = state;
-    this.#part(".switch input").checked = state !== "closed";
-    setText(this.#part(".state"), { open: `online by ${TRANSPORTS[transport]}`, connecting: "connecting…", closed: "offline" }[state]);
+    const [{ state, transport, teams }, view, online] = [this.#client, this.#view(), this.#part(".switch input")];
+    online.checked &&= state !== "closed";
+    setText(this.#part(".state"), !online.checked ? "offline" : transport ? `online by ${TRANSPORTS[transport]}` : "connecting…");
 
-    const known = this.#company.data.teams;
-    const shown = [...new Set([...known, ...[...teams].sort(), this.#team])].filter((team) => teams.has(team) || team === this.#team);
+    this.#unread.delete(this.team);
+    const shown = [...this.#firstTeams, ...[...teams].sort(), this.team].filter((team) => teams.has(team) || team === this.team);
     const tab = (team) => chip(this.#label(team), { type: "radio", name: `team-${this.#user}`, onchange: () => this.#open(team) });
-    showKeyed(this.#part(".teams"), shown, tab, (label, team) => (label.control.checked = team === this.#team));
+    showKeyed(this.#part(".teams"), shown, tab, (label, team) => {
+      label.control.checked = team === this.team;
+      label.classList.toggle("unread", this.#unread.has(team));
+    });
+    this.#unsent = this.#unsent.filter((line) => !view.messages.some(({ id, from }) => id === line.id && from === this.#user));
+    this.#timeline.show(view, this.#unsent.filter(({ team }) => team === this.team));
+    this.#followPeople(view.status === "live" ? this.team : undefined);
+    setText(this.#part(".typing"), view.typing.map((user) => `${user} is typing…`).join(" "));
 
-    // Not disabled, which would take the focus away and hide a draft behind grey.
+    // The field is never disabled, which would take the focus away and hide a draft behind grey.
     const obstacle = this.#obstacle();
-    setText(this.#part(".obstacle"), obstacle);
-    this.#field.placeholder = `Message ${this.#label(this.#team)}`;
-    this.#part("form button").ariaDisabled = obstacle ? "true" : null;
-    this.showCompany();
-    this.#showPeople();
+    setText(this.#part(".obstacle"), obstacle || (view.status === "failed" ? `The history cannot be loaded. ${view.error.message}` : ""));
+    this.#field.placeholder = `Message ${this.#label(this.team)}`;
+    for (const button of this.#part("form").querySelectorAll("button")) button.ariaDisabled = obstacle ? "true" : null;
   }
 
-  /** Why the user cannot send to the open team. While the client is connecting, it holds messages for later. */
+  /** Why the user cannot send to the open team. Being offline is no reason, since the client holds messages for later. */
   #obstacle() {
-    const { state, user, teams, writable } = this.#client;
-    if (state === "closed") return "You are offline.";
-    if (user === undefined || writable.has(this.#team)) return "";
-    return `${teams.has(this.#team) ? "You can read but not write" : "You have no access to"} ${this.#label(this.#team)}.`;
+    const [{ status, writable }, { length }] = [this.#view(), this.#field.value];
+    if (this.#client.state === "closed") return "Disconnected by the backend.";
+    if (status === "forbidden") return `You have no access to ${this.#label(this.team)}.`;
+    if (this.#client.teams.has(this.team) && !writable) return `You can read but not write ${this.#label(this.team)}.`;
+    return length > LONGEST_MESSAGE ? `The message is too long: shorten it to ${LONGEST_MESSAGE} characters, from ${length}.` : "";
   }
 
-  #showPeople() {
-    const isOpen = this.#client.state === "open";
-    const here = isOpen ? this.#client.here(this.#team) : [];
-    const person = (user) =>
-      user === this.#user
-        ? element("span", {}, user)
-        : element("button", { onclick: () => this.#openDirect(user), ariaLabel: `Message ${user} directly` }, user);
-    showKeyed(this.#part(".presence"), isOpen ? this.#client.online(this.#team).sort() : [], person, (node, user) => {
-      const isHere = here.some((entry) => entry.user === user);
-      node.className = isHere ? "here" : "";
-      node.title = isHere ? "Has this team open" : "Online";
-    });
-
-    // A state is whatever another client has sent.
-    const pointing = here.filter(({ tab, state }) => tab !== this.#client.tab && [state?.x, state?.y].every(Number.isFinite));
-    const pointers = new Map(pointing.map((entry) => [`${entry.user} ${entry.tab}`, entry]));
-    const pointer = (key) => element("span", {}, pointers.get(key).user);
-    showKeyed(this.#part(".pointers"), [...pointers.keys()], pointer, ({ style }, key) => {
-      const { x, y } = pointers.get(key).state;
-      Object.assign(style, { left: `${100 * x}%`, top: `${100 * y}%` });
-    });
-  }
-
-  #submit() {
-    const [team, text] = [this.#team, this.#field.value.trim()];
-    if (!text || this.#obstacle()) return;
-    this.#field.value = "";
-    this.#drafts.delete(team);
-    this.#typedAt = 0;
-    this.#send({ kind: "own", heading: `${this.#user} · ${this.#label(team)}`, text, team, id: crypto.randomUUID() });
-  }
-
-  /** A retry has the id of the first attempt, so the gateway publishes the message once. */
-  async #send(line) {
-    this.#timeline.addPending(line);
-    try {
-      await this.#client.send({ text: line.text }, { teams: [line.team], id: line.id });
-      this.#timeline.settle(line.id, "sent");
-    } catch ({ code, message }) {
-      const problem = code === "unavailable" || code === "closed" ? "The gateway did not confirm it." : message;
-      this.#timeline.settle(line.id, "failed", problem);
-    }
-  }
-
-  #addMessage(kind, sender, { team, id, data }) {
-    const text = typeof data?.text === "string" ? data.text : JSON.stringify(data);
-    const isDirect = !team || this.#label(team) === `@${sender}`;
-    const line = { kind, heading: `${sender} · ${isDirect ? "to you" : this.#label(team)}`, text };
-    if (kind === "own") this.#timeline.add({ ...line, state: "sent" }, id);
-    else this.#timeline.add(line);
+  #setDraft(text) {
+    this.#drafts.set(this.team, (this.#field.value = text));
   }
 
   #typed() {
-    this.#drafts.set(this.#team, this.#field.value);
+    this.#drafts.set(this.team, this.#field.value);
+    this.#show();
     if (Date.now() - this.#typedAt < TYPING_EVERY_MS || this.#obstacle()) return;
     this.#typedAt = Date.now();
-    this.#client.typing(this.#team);
+    this.#client.typing(this.team);
   }
 
-  #startTyping(user, team) {
-    this.#stopTyping(user);
-    this.#typists.set(user, { team, timer: setTimeout(() => this.#stopTyping(user), TYPING_SHOWN_MS) });
-    this.#showTyping();
+  #submit() {
+    const text = this.#field.value.trim();
+    if (!text || this.#obstacle()) return;
+    this.#setDraft("");
+    this.#typedAt = 0;
+    this.#send(text, crypto.randomUUID());
   }
 
-  #stopTyping(user) {
-    clearTimeout(this.#typists.get(user)?.timer);
-    this.#typists.delete(user);
-    this.#showTyping();
+  /** A retry has the id of the first attempt, so the gateway publishes the message once. */
+  async #send(text, id) {
+    const line = { team: this.team, id, text };
+    this.#timeline.followEnd();
+    this.#setUnsent(id, line);
+    try {
+      await this.#client.send({ text }, { teams: [line.team], id });
+      this.#setUnsent(id);
+    } catch ({ code, message }) {
+      const problem = code === "unavailable" || code === "closed" ? UNCONFIRMED : message;
+      if (this.#unsent.includes(line)) this.#setUnsent(id, { ...line, problem, isRefused: code === "forbidden" || code === "bad_request" });
+    }
   }
 
-  #showTyping() {
-    const notices = [...this.#typists].map(([user, { team }]) => `${user} is typing in ${this.#label(team)}…`);
-    setText(this.#part(".typing"), notices.join(" "));
+  /** Without `line`, the message is dropped. */
+  #setUnsent(id, line) {
+    this.#unsent = [...this.#unsent.filter((other) => other.id !== id), ...(line ? [line] : [])];
+    this.#show();
   }
 }

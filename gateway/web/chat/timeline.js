@@ -1,89 +1,65 @@
-// A user's messages. Those of their own that are on their way stay at the end, and one that fails stays where it failed.
-import { element, showKeyed } from "../common/page.js";
+// Drawing a view of a team: its messages, then the answers that are being written, then the user's unsent messages.
+import { element, setText, showKeyed } from "../common/page.js";
 
-const LINES_KEPT = 200;
 const AT_END_PX = 24;
+const CANNED = "canned text, not a model";
 
 export class Timeline {
   #list;
-  #retry;
-  /** A line is `{kind, heading, text}`. Until an own one has come back, it also has `id`, `team`, `state` and `problem`. */
-  #lines;
-  #unconfirmed;
+  #user;
+  #actions;
   #followsEnd = true;
 
-  constructor(list, retry, { lines = [], unconfirmed = [] } = {}) {
-    [this.#list, this.#retry, this.#lines, this.#unconfirmed] = [list, retry, lines, unconfirmed];
+  /** `actions` has a function for each button, which is given the button's line. */
+  constructor(list, user, actions) {
+    [this.#list, this.#user, this.#actions] = [list, user, actions];
     new ResizeObserver(() => this.#scroll()).observe(list);
     list.onscroll = () => (this.#followsEnd = list.scrollHeight - list.scrollTop - list.clientHeight < AT_END_PX);
-    this.#show();
   }
 
-  toJSON() {
-    return { lines: this.#lines, unconfirmed: this.#unconfirmed };
-  }
-
-  get pending() {
-    return this.#unconfirmed.filter(({ state }) => state === "pending");
-  }
-
-  /** With `id`, it replaces the user's own line of that id. */
-  add(line, id) {
-    if (id) this.#remove(id);
-    const excess = this.#lines.length + 1 - LINES_KEPT;
-    this.#lines = [...this.#lines.filter(({ state }, place) => place >= excess || state === "failed"), line];
-    this.#show();
-  }
-
-  /** Puts an own line at the end, for its first attempt or a retry. */
-  addPending(line) {
-    this.#remove(line.id);
-    this.#unconfirmed.push({ ...line, state: "pending" });
+  followEnd() {
     this.#followsEnd = true;
-    this.#show();
   }
 
-  /** Marks a pending line as sent or failed, unless the message has come back meanwhile. */
-  settle(id, state, problem) {
-    const place = this.#unconfirmed.findIndex((line) => line.id === id);
-    if (place < 0) return;
-    const line = (this.#unconfirmed[place] = { ...this.#unconfirmed[place], state, problem });
-    if (state === "failed") this.add(line, id);
-    else this.#show();
-  }
-
-  #remove(id) {
-    this.#lines = this.#lines.filter((line) => line.id !== id);
-    this.#unconfirmed = this.#unconfirmed.filter((line) => line.id !== id);
-  }
-
-  #discard({ id }) {
-    this.#remove(id);
-    this.#show();
-  }
-
-  #show() {
+  show({ status, messages, items, writable }, unsent = []) {
+    this.#list.dataset.status = status;
+    // A finished answer becomes a message, with its key as the id.
+    const answers = items.filter(({ key, text }) => text && !messages.some(({ id, from }) => !from && id === key));
+    const lines = new Map([
+      ...messages.map((message) => [message, this.#messageLine(message)]),
+      ...answers.map((item) => [`${item.key} ${item.status} ${writable}`, answerLine(item, writable)]),
+      ...unsent.map((line) => [line, unsentLine(line)]),
+    ]);
     const hadFocus = this.#list.contains(document.activeElement);
-    showKeyed(this.#list, [...this.#lines, ...this.#unconfirmed], (line) => this.#draw(line));
+    showKeyed(this.#list, lines.keys(), (key) => this.#draw(lines.get(key)), (item, key) => setText(item.lastChild, lines.get(key).text));
     if (hadFocus && !this.#list.contains(document.activeElement)) this.#list.focus({ preventScroll: true });
     this.#scroll();
   }
 
+  #messageLine({ id, from, data }) {
+    const text = typeof data?.text === "string" ? data.text : JSON.stringify(data);
+    if (!from) return { kind: "backend", heading: data?.canned ? `${CANNED} · ${data.canned}` : "backend", text };
+    return from === this.#user ? { kind: "own", heading: from, text, id, buttons: id && ["Delete"] } : { kind: "other", heading: from, text };
+  }
+
   #draw(line) {
-    const { kind, heading, text, state = "", problem } = line;
-    if (!heading) return element("li", { className: `note ${kind}` }, text);
-    const title = element("small", {}, state ? `${heading} · ${state}` : heading);
-    const item = element("li", { className: `${kind} ${state}` }, title, element("p", {}, text));
-    if (state === "failed") {
-      const retry = element("button", { onclick: () => this.#retry(line) }, "Retry");
-      const discard = element("button", { onclick: () => this.#discard(line) }, "Discard");
-      item.append(element("small", { className: "bad" }, problem), retry, discard);
-    }
-    return item;
+    const button = (name) => element("button", { onclick: () => this.#actions[name](line) }, name);
+    const heading = element("small", {}, element("span", {}, line.heading), ...(line.buttons ?? []).map(button));
+    return element("li", { className: line.kind, ariaBusy: line.isGrowing ? "true" : null }, heading, element("p"));
   }
 
   /** Someone who has scrolled up to read is left there. */
   #scroll() {
     if (this.#followsEnd) this.#list.scrollTop = this.#list.scrollHeight;
   }
+}
+
+function answerLine({ key, text, status }, writable) {
+  const isGrowing = status === "open";
+  return { kind: "backend", heading: `${CANNED} · ${isGrowing ? "writing…" : status}`, text, key, isGrowing, buttons: isGrowing && writable ? ["Cancel"] : [] };
+}
+
+function unsentLine(line) {
+  if (!line.problem) return { ...line, kind: "own pending", heading: "sending…" };
+  return { ...line, kind: "own failed", heading: line.problem, buttons: [line.isRefused ? "Edit" : "Retry", "Discard"] };
 }

@@ -339,6 +339,15 @@ export class Client {
     await this.#connection.request(() => request, ignore, Date.now() + this.#connection.timeout);
   }
 
+  /** Lets go of the link until `resume`, as an app does in the background. It is like any other break. */
+  suspend() {
+    this.#connection.setSuspended("app", true);
+  }
+
+  resume() {
+    this.#connection.setSuspended("app", false);
+  }
+
   close() {
     this.#connection.end(new GatewayError("closed", "The client is closed."));
   }

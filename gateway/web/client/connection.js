@@ -1,5 +1,5 @@
 // Staying connected: transports, tokens, and repeating requests.
-import { BAD_TOKEN, KICKED, NO_CLOSE_FRAME, NORMAL, SocketLink, StreamLink, SUSPENDED } from "./links.js";
+import { BAD_TOKEN, KICKED, NO_CLOSE_FRAME, NORMAL, SocketLink, StreamLink, SUSPENDED, SUSPENSION } from "./links.js";
 import { badRequest, GatewayError, ignore, refuseUnknown, toId, utf8Length } from "./values.js";
 
 /** @import { Options, State, Transport } from "./client.js" */
@@ -36,8 +36,8 @@ export class GatewayConnection {
   /** @type {string | undefined} Whom the first token claims to be for. */
   #claimedIdentity;
   #maxFrameBytes = Infinity;
-  /** Whether the page is frozen, or in the browser's back/forward cache. */
-  #isSuspended = false;
+  /** @type {Set<"page" | "app">} Who wants no link: a page that is frozen or in the back/forward cache, or the app. */
+  #suspenders = new Set();
   #ended = new AbortController();
   /** @type {((ending: Ending) => void) | undefined} */
   #endLink;
@@ -86,6 +86,17 @@ export class GatewayConnection {
     this.#endLink?.({ code: NORMAL, reason: "" });
     this.#wakeAll();
     this.#listener.onDown("closed", error);
+  }
+
+  /**
+   * @param {"page" | "app"} suspender
+   * @param {boolean} isSuspended
+   */
+  setSuspended(suspender, isSuspended) {
+    if (isSuspended) {
+      this.#suspenders.add(suspender);
+      this.#endLink?.(SUSPENSION);
+    } else if (this.#suspenders.delete(suspender)) this.#wakeAll();
   }
 
   /**
@@ -212,12 +223,7 @@ export class GatewayConnection {
 
   /** A browser keeps a suspended page's connections open, so the user would seem online, and get no push notification. */
   #followPage() {
-    const setSuspended = (/** @type {boolean} */ isSuspended) => {
-      if (isSuspended === this.#isSuspended) return;
-      this.#isSuspended = isSuspended;
-      if (isSuspended) this.#endLink?.({ code: SUSPENDED, reason: "The page is suspended." });
-      else this.#wakeAll();
-    };
+    const setSuspended = (/** @type {boolean} */ isSuspended) => this.setSuspended("page", isSuspended);
     const options = { signal: this.#ended.signal };
     globalThis.addEventListener("pagehide", () => setSuspended(true), options);
     globalThis.addEventListener("pageshow", () => setSuspended(false), options);
@@ -247,7 +253,7 @@ export class GatewayConnection {
     await null; // so that the caller can add listeners first
     let transports = this.#options.transports;
     for (let attempts = 0; !this.failure; attempts++) {
-      while (this.#isSuspended && !this.failure) await this.sleep();
+      while (this.#suspenders.size > 0 && !this.failure) await this.sleep();
       if (this.failure) return;
       let error, ending;
       try {
@@ -278,7 +284,7 @@ export class GatewayConnection {
    */
   async #holdFirstThatOpens([transport, ...others]) {
     if (this.failure) throw this.failure;
-    if (this.#isSuspended) return { code: SUSPENDED, reason: "The page is suspended.", transport };
+    if (this.#suspenders.size > 0) return { ...SUSPENSION, transport };
     // A proxy may swallow an upgrade without an answer, so the next transport does not wait out the whole timeout.
     const ending = await this.#holdLink(transport, others.length > 0 ? 2 : TICKS_PER_TIMEOUT);
     if (ending.lasted !== undefined || ending.code !== NO_CLOSE_FRAME) return { ...ending, transport };

@@ -9,6 +9,7 @@ export const NO_CLOSE_FRAME = 1006;
 export const SUSPENDED = 4000;
 export const BAD_TOKEN = 4401;
 export const KICKED = 4403;
+export const SUSPENSION = { code: SUSPENDED, reason: "The client is suspended." };
 
 const PROBE_MS = 5000;
 const NO_CONNECTION_LEFT = "Event streams take all of the browser's six connections to this host. Close a tab, or serve HTTP/2.";

@@ -332,5 +332,8 @@ export declare class Client {
      * @param {Id} key
      */
     cancel(team: Id, key: Id): Promise<void>;
+    /** Lets go of the link until `resume`, as an app does in the background. It is like any other break. */
+    suspend(): void;
+    resume(): void;
     close(): void;
 }
