@@ -11,7 +11,7 @@ from loadtest.harness.gateway_process import Gateway
 from loadtest.harness.local_redis import RedisServer
 from tests.support.access_model import RawTenant
 from tests.support.javascript import install_node_project
-from tests.support.peer import Peer, make_token
+from tests.support.peer import PREFIXES, Peer, make_token
 from tests.support.rig import Rig, until_witnesses, witnesses
 from tests.support.topologies import restricted
 
@@ -34,14 +34,14 @@ def shared_redis(request):
 
 @pytest.fixture(scope="session")
 def node(shared_redis):
-    with Gateway(shared_redis.url) as gateway:
+    with Gateway(shared_redis.url, *PREFIXES) as gateway:
         yield gateway
 
 
 @pytest.fixture(scope="session")
 def other_node(shared_redis):
     """Runs without a cache, so that every test on two nodes covers both ways of routing."""
-    with Gateway(shared_redis.url, "--cache-size", 0) as gateway:
+    with Gateway(shared_redis.url, "--cache-size", 0, *PREFIXES) as gateway:
         yield gateway
 
 
@@ -137,3 +137,14 @@ def connect(dial):
         return await (await dial(node)).log_in(make_token(tenant.name, user, **claims), cursor)
 
     return connect
+
+
+@pytest.fixture
+def visit(dial):
+    """Opens a visitor's socket that names these teams, and reads its welcome."""
+
+    async def visit(node, tenant, *teams, prefixes=(), **fields):
+        subscribe = {"teams": teams, "prefixes": prefixes}
+        return await (await dial(node)).log_in(None, tenant=tenant.name, subscribe=subscribe, **fields)
+
+    return visit

@@ -19,7 +19,7 @@ from gateway.client.team_requests import TeamRequest, TeamRequests
 from gateway.client.tokens import Tokens, TokenSource
 from gateway.protocol import json
 from gateway.protocol.errors import BadRequest, GatewayError, Unavailable
-from gateway.protocol.ids import Id, parse_id, parse_ids
+from gateway.protocol.ids import Id, parse_id, parse_ids, parse_tenant
 from gateway.protocol.limits import MIB
 
 _ONE_VALUE = msgspec.json.Decoder(msgspec.Raw)
@@ -34,14 +34,16 @@ class Client:
     """`async with` connects, and `async for` gives the frames that the gateway pushes.
 
     After the first welcome it reconnects and resumes by itself. It ends with `Forbidden` if a backend disconnects the
-    user, if a fixed token runs out, or if a new token is someone else's.
+    user, if a fixed token runs out, or if a new token is someone else's. With a `tenant` in place of a token it is a
+    visitor, who can read that tenant's public teams.
     """
 
     def __init__(
         self,
         url: str,
-        token: TokenSource,
+        token: TokenSource | None = None,
         *,
+        tenant: Id | None = None,
         cursor: str | None = None,
         subscribe: Mapping[str, Iterable[Any]] | None = None,
         tab: Id | None = None,
@@ -55,8 +57,14 @@ class Client:
     ) -> None:
         if not (0 < timeout < math.inf and min_delay >= 0 and max_delay >= 0):
             raise BadRequest("`timeout` must be a positive number of seconds, and the delays must not be negative.")
+        if (token is None) == (tenant is None):
+            raise BadRequest("Give either a user's `token`, as text or a function, or a visitor's `tenant`.")
+        if tenant is not None and subscribe is None:
+            subscribe = {}
         self.url = url
         self.tab = uuid.uuid4().hex if tab is None else parse_id(tab, "tab")
+        self._visit = {} if tenant is None else {"tenant": parse_tenant(tenant)}
+        self._was_welcomed = False
         self._cursor = cursor
         self._timeout = timeout
         self._keeps_frames = receive
@@ -251,7 +259,7 @@ class Client:
             link_ends.cancel()
 
     def _opening(self) -> Fields:
-        fields = {"cursor": self._cursor, "tab": self.tab}
+        fields = {"cursor": self._cursor, "tab": self.tab, **self._visit}
         return {**fields, "subscribe": self._subscriptions.opening(self._cursor)} if self._subscriptions else fields
 
     def _receive(self, frame: Frame) -> None:
@@ -288,8 +296,8 @@ class Client:
             self._unread.add(frame, cursor_before)
         if op == "welcome":
             is_covered = self._subscriptions.confirmed() if self._subscriptions else lambda _: True
-            self._replace_teams(is_covered, frame, self._user is not None)
-            self._user = frame["user"]
+            self._replace_teams(is_covered, frame, self._was_welcomed)
+            self._user, self._was_welcomed = frame.get("user"), True
             self._connection.start(self._restore(self._connection.socket))
 
     async def _restore(self, socket: object) -> None:

@@ -54,7 +54,7 @@ class GatewayConnection:
     def __init__(self, url: str, tokens: Tokens, options: LinkOptions, listener: ConnectionListener) -> None:
         self.socket: ClientConnection | None = None
         """Set from the welcome to the end of the link."""
-        self.identity: tuple[str, str] | None = None
+        self.identity: tuple[str, str | None] | None = None
         """The tenant and the user of the first welcome."""
         self.is_closed = False
         """Whether its owner closed it, as opposed to a failure."""
@@ -232,6 +232,8 @@ class GatewayConnection:
             cause = f"The gateway closed the socket with {close.code}: {close.reason}"
             if close.code not in (Close.BAD_TOKEN, Close.KICKED):
                 return Unavailable(cause)
+            if close.code == Close.BAD_TOKEN and self.identity and self._tokens.current is None:
+                return Unavailable(cause)  # a visitor's tenant is back once a Redis that lost it has been synced
             # Tokens are refused for some seconds after a disconnect, also those of a user who signs in again.
             new_token_may_help = self.identity or self._revoked_for is not None
             if close.code == Close.BAD_TOKEN and self._tokens.renewable and new_token_may_help:
@@ -268,7 +270,8 @@ class GatewayConnection:
             renewing = None
             try:
                 with suppress(ConnectionClosed):  # the next read raises it again, with the close code
-                    auth = {"op": "auth", "token": self._tokens.current, **self._listener.opening()}
+                    token = {} if self._tokens.current is None else {"token": self._tokens.current}
+                    auth = {"op": "auth", **token, **self._listener.opening()}
                     await socket.send(json.encode(auth, "frame").decode())
                 while True:
                     frame = await self._read(socket)
@@ -286,7 +289,7 @@ class GatewayConnection:
                     renewing.cancel()
 
     def _welcomed(self, socket: ClientConnection, welcome: Frame) -> None:
-        identity = welcome["tenant"], welcome["user"]
+        identity = welcome["tenant"], welcome.get("user")
         if self.identity not in (None, identity):
             raise other_user()
         self.identity, self.socket, self._welcomed_at = identity, socket, time.monotonic()

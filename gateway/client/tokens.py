@@ -24,8 +24,9 @@ def other_user() -> ClientEnded:
 
 
 class Tokens:
-    def __init__(self, source: TokenSource, timeout: float) -> None:
-        if not (isinstance(source, str) or callable(source)):
+    def __init__(self, source: TokenSource | None, timeout: float) -> None:
+        """A visitor has no source."""
+        if not (source is None or isinstance(source, str) or callable(source)):
             raise BadRequest(f"`token` must be text or a function that gives it, not {type(source).__name__}.")
         self._source = source
         self._timeout = timeout

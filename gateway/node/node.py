@@ -135,7 +135,9 @@ class Node:
     def _create_socket_server(self, router: Router, tasks: TaskGroup) -> SocketServer:
         settings = self.settings.sockets
         reserved = self._approver.pool.size if self._approver else 0
-        registry = Registry(min(ports.socket_capacity(reserved), settings.max_sockets or sys.maxsize))
+        registry = Registry(
+            min(ports.socket_capacity(reserved), settings.max_sockets or sys.maxsize), settings.max_visitors
+        )
         publisher = Publisher(settings, self.settings.limits, self.store, self._approver)
         script, content_type = web.read_client()
         client = Response(HTTPStatus.OK, script.encode(), {"Content-Type": content_type})

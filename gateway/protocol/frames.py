@@ -67,7 +67,8 @@ def message(content: Message, team: str | None, catching_up: bool = False, repea
 
 
 def welcome(tenant: str, user: str, teams: Iterable[str], cursor: str, **more: object) -> Payload:
-    fields = {"op": "welcome", "tenant": tenant, "user": user, "teams": sorted(teams), "cursor": cursor, **more}
+    who = {"tenant": tenant, "user": user} if user else {"tenant": tenant}
+    fields = {"op": "welcome", **who, "teams": sorted(teams), "cursor": cursor, **more}
     return Payload(dumps(fields), cursor)
 
 

@@ -30,11 +30,13 @@ class Subscription(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Auth(_Request, tag="auth"):
-    token: str
+    token: str | None = None
     cursor: object = None
     """Of any type, because a malformed cursor earns a gap and not an error."""
     tab: str | int | None = None
     subscribe: Subscription | None = None
+    tenant: str | int | None = None
+    """A visitor gives it in place of a token."""
 
 
 class Send(_Request, tag="send"):

@@ -1,5 +1,6 @@
 """Who a token says its bearer is."""
 
+import math
 import time
 from typing import NamedTuple
 
@@ -17,6 +18,15 @@ class Identity(NamedTuple):
     user: str
     issued_at: float
     expires_at: float
+
+    @property
+    def is_visitor(self) -> bool:
+        return not self.user
+
+
+def visitor(tenant: str) -> Identity:
+    """Of a socket with no token. No user's id is empty."""
+    return Identity(tenant, "", 0, math.inf)
 
 
 def create_token(secret: str, tenant: Id, user: Id, *, lifetime: int = 3600, **claims: object) -> str:

@@ -1,7 +1,7 @@
 """Following a team's list: the list at a place in the order, then its changes, until a loss of access ends it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import ClassVar, Generic, TypeVar
 
@@ -17,6 +17,7 @@ from gateway.routing.sockets import Socket
 E = TypeVar("E")
 
 _FORBIDDEN = "You may not read that team."
+_LISTEN_ONLY = "That team is listen-only, and you may not write to it."
 
 
 @dataclass(slots=True, eq=False)
@@ -47,6 +48,8 @@ class Feed(ABC, Generic[E, L]):
 
     most_teams: ClassVar[int]
     too_many_teams: ClassVar[str]
+    nobody: E | None = None
+    """The empty list, if the lists are of users. In a listen-only team only its writers may follow those."""
 
     def __init__(self, tenant: TenantContext) -> None:
         self._tenant = tenant
@@ -92,8 +95,32 @@ class Feed(ABC, Generic[E, L]):
             del self._by_socket[socket]
 
     def end_lost(self, socket: Socket, deltas: list[Delta]) -> None:
-        if followed := self._by_socket.get(socket):
-            self._lose(socket, net_effect(deltas, followed.keys().__and__).lost)
+        if not (followed := self._by_socket.get(socket)):
+            return
+        effect = net_effect(deltas, followed.keys().__and__)
+        public = self._tenant.settings.public_among(effect.lost)
+        self._lose(socket, effect.lost - public)
+        self._lose_writing(socket, [*filter(self._needs_writing, public)])
+        doubted = frozenset(filter(self._needs_writing, effect.rerouted))
+        if doubted and (pipeline := self._tenant.pipeline):
+            pipeline.queue_lookup(Lookup(socket, Filter(doubted), self._end_forbidden))
+
+    def _needs_writing(self, team: str) -> bool:
+        return self.nobody is not None and self._tenant.settings.is_listen_only(team)
+
+    def _end_forbidden(self, lookup: Lookup) -> None:
+        asked = lookup.filter.teams
+        self._lose(lookup.socket, asked.difference(lookup.teams))
+        self._lose_writing(lookup.socket, [*filter(self._needs_writing, asked.difference(lookup.writable))])
+
+    def _lose_writing(self, socket: Socket, teams: Collection[str]) -> None:
+        """No `access` frame revokes these teams, so a last change empties their lists."""
+        for team in teams:
+            if shared := self._by_socket.get(socket, {}).get(team):
+                told = shared.entries if socket in shared.audience else self._take_told(socket, shared)
+                if told and self.nobody is not None and (frame := self._difference(team, told, self.nobody)):
+                    self._tenant.fanout.broadcast((socket,), frame)
+        self.end(socket, teams)
 
     def _lose(self, socket: Socket, teams: Iterable[str]) -> None:
         """The socket's user no longer reads these teams."""
@@ -115,7 +142,7 @@ class Feed(ABC, Generic[E, L]):
         """Ends what the socket's user lost while it was without a pipeline, and tells it what changed in the rest."""
         teams = frozenset(shared.team for shared in self._told.get(socket, ()))
         try:
-            await pipeline.look_up(socket, Filter(teams), lambda read: self._lose(socket, teams.difference(read.teams)))
+            await pipeline.look_up(socket, Filter(teams), self._end_forbidden)
         except Unavailable:  # the socket has closed, or the next pipeline does this again
             return
         await self._resume(pipeline, socket, [*self._told.get(socket, ())])
@@ -154,6 +181,8 @@ class Feed(ABC, Generic[E, L]):
             nonlocal joined
             if team not in lookup.teams:
                 raise Forbidden(_FORBIDDEN)
+            if self._needs_writing(team) and team not in lookup.writable:
+                raise Forbidden(_LISTEN_ONLY)
             if check:
                 check(self._by_team.get(team, {}).get(new.part, new))
             self.end(socket, [team])

@@ -23,6 +23,7 @@ from gateway.routing.recovery.witness import Witness
 from gateway.routing.settings import RoutingSettings
 from gateway.routing.sockets import Fanout, Socket
 from gateway.routing.trackers import Trackers
+from gateway.routing.visitors import ReplayPace
 from gateway.routing.warnings import warn
 from gateway.scheduling.backoff import Backoff
 from gateway.store.presence.attachment import ATTACHMENT_NUMBERS, Attachment, AttachResult, clear_node, node_of
@@ -46,6 +47,7 @@ class HubContext:
     make_fanout: Callable[[], Fanout]
     tasks: TaskGroup
     backlog: Backlog
+    replay_pace: ReplayPace
     shards: Shards
     lease: Lease
     witness: Witness
@@ -64,7 +66,15 @@ class Hub:
         self.scope = context.store.tenant(name)
         self.fanout = context.make_fanout()
         self.tenant = TenantContext(
-            name, context.settings, context.limits, self.scope, self.sockets, self.lobby, self.fanout, context.tasks
+            name,
+            context.settings,
+            context.limits,
+            self.scope,
+            self.sockets,
+            self.lobby,
+            self.fanout,
+            context.replay_pace,
+            context.tasks,
         )
         self.trackers = Trackers(self.tenant)
         self._context = context
@@ -79,11 +89,13 @@ class Hub:
     def position(self) -> str | None:
         return pipeline.cursor if (pipeline := self.pipeline) else None
 
-    def can_read(self, socket: Socket, team: str) -> bool:
-        """Whether the socket hears the team, in a pipeline that is running. If not, only Redis knows."""
+    def can_type(self, socket: Socket, team: str) -> bool:
+        """Whether a running pipeline knows that the socket may send the team a notice. If not, only Redis knows."""
         if (pipeline := self.tenant.pipeline) is None or pipeline.stale or pipeline.has_failed:
             return False
-        return (listener := pipeline.roster.listeners.get(socket)) is not None and team in listener.teams
+        if (listener := pipeline.roster.listeners.get(socket)) is None:
+            return False
+        return team in (listener.writable if self.tenant.settings.is_listen_only(team) else listener.teams)
 
     def add(self, socket: Socket, cursor: str | None, filter: Filter) -> None:
         self.sockets.add(socket)
@@ -144,10 +156,14 @@ class Hub:
         try:
             await shard.subscriber.subscribe(keys, self.name, inbox)
             candidates = [*self.sockets]
-            newest_token = max((socket.identity.issued_at for socket in candidates), default=0)
+            tokens = (socket.identity.issued_at for socket in candidates if not socket.identity.is_visitor)
+            newest_token = max(tokens, default=None)
             if (result := await self._register(shard, attachment, newest_token)) is None:
                 for socket in candidates:
-                    socket.close(Close.KICKED, "The token was revoked.")
+                    if socket.identity.is_visitor:  # Redis may have lost the tenant, and a sync may bring it back
+                        socket.close(Close.TRY_AGAIN, "The tenant is gone.")
+                    else:
+                        socket.close(Close.KICKED, "The token was revoked.")
                 return
             if self.seen and (result.history_lost or self.seen.reset != attachment.seen.reset):
                 warn("Redis lost history, or its access was trusted again", tenant=self.name)
@@ -161,7 +177,7 @@ class Hub:
             with suppress(Unavailable):
                 shard.subscriber.unsubscribe(keys, self.name)
 
-    async def _register(self, shard: Shard, attachment: Attachment, newest_token: float) -> AttachResult | None:
+    async def _register(self, shard: Shard, attachment: Attachment, newest_token: float | None) -> AttachResult | None:
         witnessed = self._context.witness.states.of(self.name)
         try:
             return await attachment.attach(self.seen, witnessed, newest_token)

@@ -20,6 +20,7 @@ from gateway.routing.recovery.witness import Witness
 from gateway.routing.settings import RoutingSettings
 from gateway.routing.sockets import Fanout
 from gateway.routing.tasks import contain
+from gateway.routing.visitors import ReplayPace
 from gateway.store.activity import carry_over
 from gateway.store.presence import leases
 from gateway.store.presence.attachment import ATTACHMENT_NUMBERS, node_of
@@ -51,6 +52,7 @@ class Router:
             make_fanout=make_fanout,
             tasks=tasks,
             backlog=Backlog(settings.max_backlog_bytes, settings.max_lag),
+            replay_pace=ReplayPace(),
             shards=self.shards,
             lease=self.lease,
             witness=self._witness,

@@ -12,6 +12,7 @@ from gateway.protocol.subscriptions import parse_filter
 from gateway.protocol.tokens import Identity
 from gateway.routing.order import subscriptions
 from gateway.routing.warnings import warn
+from gateway.sockets import visitors
 from gateway.sockets.approval import NotApproved
 from gateway.sockets.auth import OtherUser
 from gateway.sockets.queue import Dropped, Job, Lane, Reply, RequestQueue, TooManyWaiting
@@ -53,6 +54,10 @@ async def perform(services: Services, identity: Identity, session: Session | Non
     `session` is None for a POST that names no stream.
     """
     request, ref = job.request, job.request.ref
+    if identity.is_visitor and not isinstance(request, requests.Observe | requests.Malformed | Dropped):
+        services.visitors.count()
+        if not isinstance(request, visitors.REQUESTS):
+            raise Forbidden("A visitor may only subscribe and observe. Open a new socket with a user's token.")
     match request:
         case requests.Send():
             await _send(services, identity, session, request, job.received_at)
@@ -62,7 +67,8 @@ async def perform(services: Services, identity: Identity, session: Session | Non
                 await announced
             else:
                 services.typing.count(identity)
-                await services.publisher.typing(identity, parse_id(request.team, "team"), job.received_at)
+                listen_only = services.router.settings.is_listen_only(team := parse_id(request.team, "team"))
+                await services.publisher.typing(identity, team, listen_only, job.received_at)
             return None if ref is None else frames.ok(ref)
         case requests.Cancel():
             await services.publisher.cancel(identity, parse_id(request.team, "team"), parse_id(request.key, "item"))
@@ -95,6 +101,8 @@ async def perform(services: Services, identity: Identity, session: Session | Non
             await hub.trackers.here.enter(session, ref, parse_id(request.team, "team"), request.state, request.list)
         case requests.Exit():
             await hub.trackers.here.exit(session, ref, parse_id(request.team, "team"))
+        case requests.Observe() if identity.is_visitor:
+            await services.visitors.observe(hub.trackers.items, session, ref, parse_id(request.team, "team"))
         case requests.Observe():
             services.observes.count(identity)
             size = await hub.trackers.items.observe(session, ref, parse_id(request.team, "team"))
@@ -149,7 +157,7 @@ def _announce_typing(session: Session, request: requests.Typing) -> asyncio.Futu
     services, team = session.services, str(request.team)
     if session.state is not _LIVE or services.publisher.needs_approval(request):
         return None
-    if not ((hub := session.hub).can_read(session, team) and hub.shard and hub.seen):
+    if not ((hub := session.hub).can_type(session, team) and hub.shard and hub.seen):
         return None
     services.typing.count(session.identity)
     return announce_typing(hub.shard.commands, hub.scope, hub.seen.epoch, team, session.identity.user)
@@ -174,7 +182,8 @@ def _enqueue(session: Session, job: Job, size: int) -> None:
     queue = session.queue = session.queue or RequestQueue(services.memory, None if is_live else asyncio.Event())
     # The sockets whose tokens are not verified yet count as one user.
     is_known = is_live or session.state is State.ADMITTING
-    length = queue.add(lane, job, (session.identity.tenant, session.identity.user) if is_known else ("", ""), size)
+    owner = (session.identity.tenant, session.identity.user) if is_known else ("", "")
+    length = queue.add(lane, job, visitors.OWNER if session in services.registry.visitors else owner, size)
     if length == 1:
         services.spawn(session, _work_off, session, queue, lane)
     elif length > _WAITING_WINDOWS * services.settings.max_frames:

@@ -54,15 +54,17 @@ class Publisher:
                     raise NotApproved(str(error)) from None
         await publishing.publish_one(scope, outgoing, sender)
 
-    async def typing(self, identity: Identity, team: str, received_at: float) -> None:
+    async def typing(self, identity: Identity, team: str, listen_only: bool, received_at: float) -> None:
         scope, sender = self._store.tenant(identity.tenant), self._sender(identity, "typing")
         exclude: list[str] = []
         if self._approver and self._approver.covers_typing:
-            await publishing.authorize(scope, sender, [team], "typing")
+            await publishing.authorize(scope, sender, [team], "typing", listen_only=listen_only)
             question = {"tenant": identity.tenant, "user": identity.user, "teams": [team], "typing": True}
             verdict = await self._approver.ask(question, received_at)
             exclude = verdict.exclude
-        await publishing.publish_typing(scope, sender, team, exclude)
+        await publishing.authorize(
+            scope, sender, [team], "typing", typing=True, exclude=exclude, listen_only=listen_only
+        )
 
     async def cancel(self, identity: Identity, team: str, key: str) -> None:
         """Cancels an item. That needs the rights of a live-only send, and counts as one."""

@@ -1,7 +1,7 @@
 """The connections that one process holds, whether it has room for more, and the caps on their unsent bytes."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from gateway.protocol.frames import Close
@@ -36,11 +36,13 @@ class Peer(Protocol):
 
 
 class Registry:
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, max_visitors: int | None = None) -> None:
         self.peers: dict[Peer, None] = {}
         """A dict keeps the order of arrival, and a sweep in that order has fewer cache misses than one over a set."""
         self.anonymous: dict[Peer, float] = {}
         """The peers without a verified token, oldest first, and when each came."""
+        self.visitors: dict[Peer, None] = {}
+        """The sessions that need no token. They are not anonymous."""
         self.stalled: set[Outbox] = set()
         """The outboxes that cannot simply be written out."""
         self.sessions = 0
@@ -49,6 +51,7 @@ class Registry:
         """When the timers last ran. As a coarse clock it is one object for all sessions, which saves each a float."""
         self.draining = False
         self._capacity = capacity
+        self._max_visitors = max_visitors or capacity // 2
 
     def add(self, peer: Peer) -> None:
         now = time.monotonic()
@@ -61,7 +64,7 @@ class Registry:
         if now - since > _PATIENCE_WHEN_FULL:
             self._evict(oldest)
         elif len(self.peers) > self._capacity + _SPARE_CONNECTIONS:
-            self._evict(peer)
+            self._evict(next(reversed(self.visitors), peer))
 
     def replace(self, old: Peer, new: Peer) -> None:
         self.remove(old)
@@ -71,14 +74,20 @@ class Registry:
     def remove(self, peer: Peer) -> None:
         self.peers.pop(peer, None)
         self.anonymous.pop(peer, None)
+        self.visitors.pop(peer, None)
 
-    def refusal(self) -> tuple[Close, str] | None:
-        """Why no further user can be served here, if so."""
+    def refusal(self, *, is_visitor: bool = False) -> tuple[Close, str] | None:
+        """Why no further session can be served here, if so. A user takes the place of the newest visitor."""
         if self.draining:
             return Close.DRAINING, "This node is shutting down."
-        if len(self.peers) - len(self.anonymous) >= self._capacity:
-            warn("Refusing sockets: raise the limit on open files, or max_sockets", limit=self._capacity)
-            return Close.TRY_AGAIN, "This node is full."
+        if is_visitor and len(self.visitors) >= self._max_visitors:
+            warn("Refusing visitors: raise max_visitors", limit=self._max_visitors)
+            return Close.TRY_AGAIN, "This node has no room for more visitors (max_visitors)."
+        while len(self.peers) - len(self.anonymous) >= self._capacity:
+            if is_visitor or not self.visitors:
+                warn("Refusing sockets: raise the limit on open files, or max_sockets", limit=self._capacity)
+                return Close.TRY_AGAIN, "This node is full."
+            self._evict(next(reversed(self.visitors)))
         return None
 
     def _evict(self, peer: Peer) -> None:
@@ -86,13 +95,17 @@ class Registry:
         peer.abort()
 
 
-async def too_slow(stalled: Iterable[Outbox], now: float, per_socket: int, per_process: int) -> list[Outbox]:
-    """The outboxes to close. Past the process's cap, they are those that have gone longest without progress."""
+async def too_slow(
+    stalled: Iterable[Outbox], now: float, per_socket: int, per_process: int, is_visitor: Callable[[Outbox], bool]
+) -> list[Outbox]:
+    """The outboxes to close. Past the process's cap, visitors go first, and then those longest without progress."""
     sizes = {outbox: outbox.measure(now) async for outbox in in_turns([*stalled]) if outbox.stall}
     over_cap: list[Outbox] = []
     shared: set[int] = set()
     total = 0
-    by_progress = sorted(sizes, key=lambda outbox: -outbox.stall.progressed_at if outbox.stall else 0)
+    by_progress = sorted(
+        sizes, key=lambda box: (is_visitor(box), -box.stall.progressed_at) if box.stall else (False, 0)
+    )
     async for outbox in in_turns(by_progress):
         stall, size = outbox.stall, sizes[outbox]
         if stall is None:

@@ -17,6 +17,7 @@ from gateway.sockets import metrics
 from gateway.sockets.handshake import WebSocketEndpoint
 from gateway.sockets.http import HttpConnection, HttpRequest, Response
 from gateway.sockets.origins import Origins
+from gateway.sockets.outbox import Outbox
 from gateway.sockets.registry import Peer, too_slow
 from gateway.sockets.services import Services
 from gateway.sockets.session import SWEEP_INTERVAL, SessionProtocol
@@ -67,6 +68,7 @@ class SocketServer:
             await self._close_slow_readers(now)
             self._services.forget_idle_users(now)
             metrics.SOCKETS.set(self.registry.sessions)
+            metrics.VISITORS.set(len(self.registry.visitors))
             metrics.TASKS.set(len(asyncio.all_tasks()))
 
     async def drain(self, seconds: float) -> None:
@@ -100,9 +102,14 @@ class SocketServer:
             warn("Refused a socket whose Origin is not in allowed_origins", origin=str(origin)[:200])
             connection.respond(Response(HTTPStatus.FORBIDDEN, b"This origin is not allowed.\n"))
 
+    def _is_visitor(self, outbox: Outbox) -> bool:
+        return getattr(outbox.transport.get_protocol(), "session", None) in self.registry.visitors
+
     async def _close_slow_readers(self, now: float) -> None:
         settings = self._services.settings
-        slow = await too_slow(self.registry.stalled, now, settings.max_unsent_bytes, settings.max_total_unsent_bytes)
+        slow = await too_slow(
+            self.registry.stalled, now, settings.max_unsent_bytes, settings.max_total_unsent_bytes, self._is_visitor
+        )
         async for outbox in in_turns(slow):
             if not outbox.transport.is_closing():
                 session = cast(SessionProtocol, outbox.transport.get_protocol()).session

@@ -1,8 +1,6 @@
 """What all the connections of one process share."""
 
 import asyncio
-import math
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVarTuple
@@ -10,53 +8,20 @@ from typing import TypeVarTuple
 import structlog
 from anyio.abc import TaskGroup
 
-from gateway.protocol.errors import RateLimited
 from gateway.protocol.frames import Close
 from gateway.protocol.limits import Rate
-from gateway.protocol.tokens import Identity
 from gateway.routing.router import Router
 from gateway.sockets.auth import Authenticator
 from gateway.sockets.publisher import Publisher
 from gateway.sockets.queue import RequestMemory
+from gateway.sockets.rates import RateLimiter
 from gateway.sockets.registry import Peer, Registry
 from gateway.sockets.settings import FRAME_WINDOW, SocketSettings
+from gateway.sockets.visitors import Visitors
 
 Arguments = TypeVarTuple("Arguments")
 
 _log = structlog.get_logger()
-
-_ROUNDING = 1e-6
-
-
-class RateLimiter:
-    """A token bucket per user, kept as the time at which it will be full again. A full bucket takes no memory."""
-
-    def __init__(self, rate: Rate, what: str, setting: str) -> None:
-        self._refusal = f"The limit on a user's {what} is {rate.count} in {rate.seconds:g} s ({setting})."
-        self._seconds = rate.seconds
-        self._cost = rate.seconds / rate.count
-        self._full_at: dict[int, float] = {}
-        """By the hash of the tenant and the user, which takes less memory while a crowd connects."""
-
-    def count(self, identity: Identity) -> None:
-        """Counts one action, or raises `RateLimited`."""
-        user, now = hash((identity.tenant, identity.user)), time.monotonic()
-        full_at = max(self._full_at.get(user, now), now) + self._cost
-        if (wait := full_at - now - self._seconds) > _ROUNDING:
-            raise RateLimited(self._refusal, math.ceil(wait * 1000) / 1000)
-        self._full_at[user] = full_at
-
-    def charge(self, identity: Identity, actions: int) -> None:
-        """Counts further actions that have been done already."""
-        user, now = hash((identity.tenant, identity.user)), time.monotonic()
-        self._full_at[user] = max(self._full_at.get(user, now), now) + actions * self._cost
-
-    def refund(self, identity: Identity) -> None:
-        if (user := hash((identity.tenant, identity.user))) in self._full_at:
-            self._full_at[user] -= self._cost
-
-    def forget_idle_users(self, now: float) -> None:
-        self._full_at = {user: full_at for user, full_at in self._full_at.items() if full_at > now}
 
 
 @dataclass(slots=True)
@@ -74,6 +39,7 @@ class Services:
     posts: RateLimiter = field(init=False)
     keepalives: RateLimiter = field(init=False)
     memory: RequestMemory = field(init=False)
+    visitors: Visitors = field(init=False)
     running: set[asyncio.Task[None]] = field(default_factory=set)
     _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     """Asking for it each time would cost a system call."""
@@ -89,6 +55,7 @@ class Services:
         self.posts = RateLimiter(Rate(settings.max_frames, FRAME_WINDOW), "POSTs", "max_frames")
         self.keepalives = RateLimiter(Rate(settings.max_frames, FRAME_WINDOW), "POSTs to no stream", "max_frames")
         self.memory = RequestMemory(settings.max_frame_bytes)
+        self.visitors = Visitors(settings, self.router)
 
     def forget_idle_users(self, now: float) -> None:
         for limiter in self.connects, self.enters, self.observes, self.typing, self.posts, self.keepalives:

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Literal, NamedTuple, Self
 
 from gateway.protocol import frames, requests
-from gateway.protocol.errors import BadRequest, Forbidden, RateLimited, Unavailable
+from gateway.protocol.errors import BadRequest, Forbidden, GatewayError, RateLimited, Unavailable
 from gateway.protocol.frames import Close, Payload
 from gateway.protocol.limits import CLOCK_LEEWAY
 from gateway.protocol.tokens import Identity
@@ -29,13 +29,14 @@ SWEEP_INTERVAL = 0.25
 _SILENT_HEARTBEATS = 2.2
 _MOST_CONFIRMATIONS = 4096
 """Pings that one socket may leave unanswered. Past it, the oldest are forgotten."""
+_CANNOT_CHECK = "The gateway cannot check access at the moment."
 _NOT_AUTH = 'The first frame must be {"op":"auth","token":"…"}.'
 
 
 class State(Enum):
     ANONYMOUS = auto()
     VERIFYING = auto()
-    """Its token's key is being fetched."""
+    """Its token's key is being fetched, or a visitor's tenant looked up."""
     ADMITTING = auto()
     LIVE = auto()
     CLOSING = auto()
@@ -43,7 +44,7 @@ class State(Enum):
 
 
 class Trigger(Enum):
-    KEY_NEEDED = auto()
+    LOOKUP_NEEDED = auto()
     AUTHENTICATED = auto()
     ADMITTED = auto()
     CLOSE = auto()
@@ -53,7 +54,7 @@ class Trigger(Enum):
 _OPEN = (State.ANONYMOUS, State.VERIFYING, State.ADMITTING, State.LIVE)
 
 TRANSITIONS: dict[tuple[State, Trigger], State] = {
-    (State.ANONYMOUS, Trigger.KEY_NEEDED): State.VERIFYING,
+    (State.ANONYMOUS, Trigger.LOOKUP_NEEDED): State.VERIFYING,
     (State.ANONYMOUS, Trigger.AUTHENTICATED): State.ADMITTING,
     (State.VERIFYING, Trigger.AUTHENTICATED): State.ADMITTING,
     (State.ADMITTING, Trigger.ADMITTED): State.LIVE,
@@ -228,7 +229,7 @@ class Session:
         if self.state is State.ANONYMOUS:
             self.close(Close.BAD_TOKEN, f"No auth frame within {settings.auth_timeout:g} s.")
         elif self.state is State.VERIFYING or self.state is State.ADMITTING:
-            self.close(Close.TRY_AGAIN, "The gateway cannot check access at the moment.")
+            self.close(Close.TRY_AGAIN, _CANNOT_CHECK)
         elif not self.is_open or now - self.heard_at >= settings.heartbeat * _SILENT_HEARTBEATS:
             self.abort()
         elif self._seconds_left() <= 0:
@@ -252,7 +253,11 @@ class Session:
 
     def accepts(self, identity: Identity) -> bool:
         """Whether the bearer of that token may make requests for this session."""
-        return self.state is State.LIVE and self._is_same_user(identity) and identity.issued_at > self.revoked_until
+        if self.state is not State.LIVE:
+            return False
+        if identity.is_visitor:  # then the stream's id is the only proof
+            return self.identity.is_visitor
+        return self._is_same_user(identity) and identity.issued_at > self.revoked_until
 
     def on_pong(self, number: int) -> None:
         """The client has answered the ping with that number, and so has read all that came before it."""
@@ -279,34 +284,44 @@ class Session:
         try:
             if not isinstance(request, requests.Auth):
                 raise BadRequest(request.cause if isinstance(request, requests.Malformed) else _NOT_AUTH)
+            if (request.token is None) == (request.tenant is None):
+                raise BadRequest('The auth frame needs either a user\'s "token" or a visitor\'s "tenant".')
             login = requests.parse_login(request)
+            if request.token is None:
+                identity, login = self.services.visitors.parse(request.tenant, login)
         except BadRequest as error:
             self.send(frames.error(request.ref, error.code, str(error)))
             return self.close(Close.BAD_TOKEN, str(error))
         self.due = time.monotonic() + self.services.settings.auth_timeout
+        if request.token is None:
+            self._advance(Trigger.LOOKUP_NEEDED)
+            return self.services.spawn(self, self._visit, identity, login)
         try:
             identity = self.services.authenticator.verify(request.token)
         except UnknownKey:
-            self._advance(Trigger.KEY_NEEDED)
+            self._advance(Trigger.LOOKUP_NEEDED)
             return self.services.spawn(self, self._log_in_with_fresh_keys, request.token, login)
         except BadRequest as error:
             return self.close(Close.BAD_TOKEN, str(error))
         return self.log_in(identity, login)
 
     def log_in(self, identity: Identity, login: requests.Login) -> None:
-        """Asks the tenant's hub to admit the bearer of a verified token."""
+        """Asks the tenant's hub to admit the bearer of a verified token, or a visitor who has been checked."""
         services, settings = self.services, self.services.settings
-        if self.is_open and (refusal := services.registry.refusal()):
+        if self.is_open and (refusal := services.registry.refusal(is_visitor=identity.is_visitor)):
             return self.close(*refusal)
         try:
-            services.connects.count(identity)
+            if not identity.is_visitor:
+                services.connects.count(identity)
         except RateLimited as error:
             return self.close(Close.TOO_MANY, str(error))
         if not self.is_open:  # the client left while the token's key was fetched, and its sends still count
             self.identity = identity
             return self.queue.start() if self.queue else None
         hub = services.router.hub(identity.tenant)
-        if hub.sockets_per_user[identity.user] >= (limit := settings.max_sockets_per_user):
+        if identity.is_visitor:
+            services.registry.visitors[self] = None
+        elif hub.sockets_per_user[identity.user] >= (limit := settings.max_sockets_per_user):
             return self.close(Close.TOO_MANY, f"The user has {limit} sockets already (max_sockets_per_user).")
         self._advance(Trigger.AUTHENTICATED)
         services.registry.anonymous.pop(self, None)
@@ -315,7 +330,16 @@ class Session:
         hub.add(self, login.cursor, login.filter)
         return None
 
-    async def renew(self, token: str) -> None:
+    def turn_away(self, error: GatewayError) -> None:
+        """Closes a visitor's session that `Visitors.check` has refused."""
+        if isinstance(error, Unavailable):  # its cause may name Redis's address
+            self.close(Close.TRY_AGAIN, _CANNOT_CHECK)
+        else:
+            self.close(Close.TOO_MANY if isinstance(error, RateLimited) else Close.BAD_TOKEN, str(error))
+
+    async def renew(self, token: str | None) -> None:
+        if token is None:
+            raise BadRequest('To renew a token, give the new one as "token".')
         try:
             identity = await self.services.authenticator.authenticate(token)
         except BadRequest as error:
@@ -334,7 +358,6 @@ class Session:
         self.is_open = self.state in _OPEN
         if was_open and not self.is_open:
             self.due = time.monotonic() + self.services.settings.close_timeout
-            self.services.registry.anonymous.pop(self, None)
             if in_hub:
                 self.hub.remove(self)
                 if self.queue:  # sends need no admission, since Redis judges each
@@ -347,6 +370,14 @@ class Session:
             self.close(Close.TRY_AGAIN, "The gateway cannot fetch the token's key at the moment.")
         except BadRequest as error:
             self.close(Close.BAD_TOKEN, str(error))
+        else:
+            self.log_in(identity, login)
+
+    async def _visit(self, identity: Identity, login: requests.Login) -> None:
+        try:
+            await self.services.visitors.check(identity.tenant)
+        except GatewayError as error:
+            self.turn_away(error)
         else:
             self.log_in(identity, login)
 

@@ -25,6 +25,10 @@ class SocketSettings:
     """Times that a user may connect to one process in a minute."""
     max_sockets: int | None = None
     """Sockets on one process. By default, and at most, what its limit on file descriptors allows."""
+    max_visitors: int | None = None
+    """Sockets without a token on one process. By default half of its sockets. A full process drops one for a user."""
+    max_visitor_requests: int = 20_000
+    """Connects of all visitors to one process within the rate window, and as many requests. 8 KiB count as one."""
     max_unsent_bytes: int = 4 * MIB
     """Unsent bytes of one socket. One that stays above this for a second is closed."""
     max_total_unsent_bytes: int = GIB

@@ -15,7 +15,7 @@ from gateway.protocol.errors import BadRequest, Conflict, Forbidden, GatewayErro
 from gateway.protocol.frames import Close, Payload
 from gateway.protocol.limits import KIB
 from gateway.protocol.tokens import Identity
-from gateway.sockets import handlers
+from gateway.sockets import handlers, visitors
 from gateway.sockets.event_stream import EventStream
 from gateway.sockets.http import JSON, HttpConnection, HttpRequest, Response
 from gateway.sockets.queue import Job, TooManyWaiting
@@ -28,6 +28,8 @@ _RELAY_START_SECONDS = 2
 _CONNECTION_BYTES = 32 * KIB
 """What a POST counts as besides its body, since it holds a connection. It allows a user about 250 at once."""
 _MOST_PARAMETERS = 2000
+_LONGEST_VISITOR_ANSWER = 16 * KIB
+"""A longer one comes only on the stream, since the answer to a POST may pass through Redis's memory."""
 _METHODS = "GET, POST, OPTIONS"
 _STATUSES = {
     BadRequest.code: HTTPStatus.BAD_REQUEST,
@@ -79,24 +81,32 @@ class SseEndpoint:
 
     async def _get(self, connection: HttpConnection, request: HttpRequest) -> None:
         """Stock clients give up at any status but 200. So a passing failure gets 200 and a `close` frame."""
+        services = self._services
+        outcome: Identity | GatewayError
         try:
-            login, confirms = _parse_query(request)
-            identity = await self._authenticate(request)
-        except _Unauthorized as error:
+            login, confirms, tenant = _parse_query(request)
+            if is_visitor := tenant is not None and self._is_from_visitor(request):
+                outcome, login = services.visitors.parse(tenant, login)
+                await services.visitors.check(outcome.tenant)
+            else:
+                outcome = await self._authenticate(request)
+        except (_Unauthorized, Forbidden) as error:
             refusal = frames.close(Close.BAD_TOKEN, str(error))
             return connection.respond(Response(HTTPStatus.UNAUTHORIZED, refusal.json, _CHALLENGE))
         except BadRequest as error:
             return connection.respond(Response(HTTPStatus.BAD_REQUEST, handlers.refusal(None, error).json, JSON))
-        except Unavailable:
-            identity = None
+        except (Unavailable, RateLimited) as error:
+            outcome = error.with_traceback(None)  # which would refer to this frame
         with anyio.move_on_after(_RELAY_START_SECONDS):
             await self._relay.listen()
         if connection.is_open:
             stream_id = f"{self._relay.process_id}.{secrets.token_urlsafe(12)}"
-            stream = EventStream(self._services, connection, self._streams, stream_id, confirms)
+            stream = EventStream(services, connection, self._streams, stream_id, confirms and not is_visitor)
             connection.hand_over(stream, stream.session)
-            if identity:
-                stream.session.log_in(identity, login)
+            if isinstance(outcome, Identity):
+                stream.session.log_in(outcome, login)
+            elif is_visitor:
+                stream.session.turn_away(outcome)
             else:
                 stream.session.close(Close.TRY_AGAIN, "The gateway cannot fetch the token's key at the moment.")
         return None
@@ -105,8 +115,11 @@ class SseEndpoint:
         payload = bytes(http_request.body)
         request = requests.parse_request(payload, self._services.router.limits.max_nesting)
         try:
-            identity = await self._authenticate(http_request)
-            self._services.registry.anonymous.pop(connection, None)
+            if isinstance(request, visitors.REQUESTS) and request.stream and self._is_from_visitor(http_request):
+                identity = visitors.ANY_VISITOR
+            else:
+                identity = await self._authenticate(http_request)
+                self._services.registry.anonymous.pop(connection, None)
             answer = await self._answer(identity, request, payload)
         except GatewayError as error:
             answer = handlers.refusal(request.ref, error)
@@ -119,12 +132,14 @@ class SseEndpoint:
                 headers["Retry-After"] = str(math.ceil(answer.retry_after))
         connection.respond(Response(status, answer.json, headers), keep_alive=status is not HTTPStatus.UNAUTHORIZED)
 
+    def _is_from_visitor(self, request: HttpRequest) -> bool:
+        return self._services.visitors.are_allowed and _bearer_token(request) is None
+
     async def _authenticate(self, request: HttpRequest) -> Identity:
-        scheme, _, token = (request.header(b"authorization") or "").partition(" ")
-        if scheme.lower() != "bearer":
+        if (token := _bearer_token(request)) is None:
             raise _Unauthorized("Send the user's token in the header `Authorization: Bearer <token>`.")
         try:
-            return await self._services.authenticator.authenticate(token.strip())
+            return await self._services.authenticator.authenticate(token)
         except BadRequest as error:
             raise _Unauthorized(str(error)) from None
 
@@ -132,14 +147,18 @@ class SseEndpoint:
         self, identity: Identity, request: requests.Request | requests.Malformed, payload: bytes
     ) -> Payload:
         services = self._services
-        if isinstance(request, handlers.KEEPALIVES) and request.stream is not None:
+        if identity.is_visitor:
+            services.visitors.count(len(payload))
+        elif isinstance(request, handlers.KEEPALIVES) and request.stream is not None:
             # One that reaches its stream counts there, so that a user's tabs do not share one limit.
             services.keepalives.count(identity)
             answer = await self._ask_stream(request.stream, identity, payload)
             services.keepalives.refund(identity)
             return answer
-        services.posts.count(identity)
-        charge = (identity.tenant, identity.user), len(payload) + _CONNECTION_BYTES
+        else:
+            services.posts.count(identity)
+        owner = visitors.OWNER if identity.is_visitor else (identity.tenant, identity.user)
+        charge = owner, len(payload) + _CONNECTION_BYTES
         if not services.memory.take(*charge):
             raise TooManyWaiting
         try:
@@ -166,11 +185,18 @@ class SseEndpoint:
         session.heard_at = time.monotonic()
         handlers.receive(session, request.payload, answer.set_result)
         payload = await asyncio.shield(answer)  # the session answers even if this caller has given up
+        if payload and request.identity.is_visitor and len(payload.json) > _LONGEST_VISITOR_ANSWER:
+            payload = frames.ok(None)
         return None if payload is None else msgspec.msgpack.encode(payload)
 
 
-def _parse_query(request: HttpRequest) -> tuple[requests.Login, bool]:
-    """What a WebSocket would say in its `auth` frame, and whether the client will answer `confirm` frames."""
+def _bearer_token(request: HttpRequest) -> str | None:
+    scheme, _, token = (request.header(b"authorization") or "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+def _parse_query(request: HttpRequest) -> tuple[requests.Login, bool, str | None]:
+    """What a WebSocket would say in its `auth` frame, whether the client answers `confirm` frames, and its tenant."""
     try:
         text = request.target.partition(b"?")[2].decode()
         query = parse_qs(text, keep_blank_values=True, errors="strict", max_num_fields=_MOST_PARAMETERS)
@@ -188,4 +214,4 @@ def _parse_query(request: HttpRequest) -> tuple[requests.Login, bool]:
     auth = requests.Auth("", cursor, single.get("tab"))
     if "team" in query or "prefix" in query or single.get("subscribe") == "true":
         auth.subscribe = requests.Subscription([*filter(None, query.get("team", ()))], query.get("prefix", []))
-    return requests.parse_login(auth), single.get("confirm") == "true"
+    return requests.parse_login(auth), single.get("confirm") == "true", single.get("tenant")

@@ -11,6 +11,8 @@ import pytest
 from gateway.protocol.errors import Forbidden, Unavailable
 from gateway.protocol.events import Delta
 from gateway.routing.feeds import Feed, SharedList
+from gateway.routing.order.lookups import Lookup
+from gateway.routing.settings import RoutingSettings
 
 TEAMS = "a", "b", "c"
 
@@ -27,7 +29,7 @@ class Counters(Feed):
     most_teams, too_many_teams = len(TEAMS), ""
 
     def __init__(self):
-        super().__init__(SimpleNamespace(fanout=self))
+        super().__init__(SimpleNamespace(fanout=self, settings=RoutingSettings()))
         self.values, self.told = dict.fromkeys(TEAMS, 0), 0
 
     def broadcast(self, clients, frame):
@@ -78,7 +80,7 @@ class Pipeline:
 
     async def look_up(self, client, wanted, on_answer):
         await self.barrier()
-        on_answer(SimpleNamespace(teams=wanted.select(client.reads)))
+        on_answer(Lookup(client, wanted, on_answer, teams=wanted.select(client.reads)))
         await asyncio.sleep(0)
 
 

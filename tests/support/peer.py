@@ -13,6 +13,8 @@ from websockets.asyncio.client import connect
 from loadtest.harness.gateway_process import SECRET
 from tests.support.waiting import PATIENCE
 
+PREFIXES = "--public-prefix", "public:", "--listen-only-prefix", "news:"
+
 
 def make_token(tenant, user, key=SECRET, algorithm="HS256", headers=None, **claims):
     """A claim given as `...` is left out."""
@@ -34,8 +36,9 @@ class Peer:
         defaults = {"max_size": None, "ping_interval": None, "proxy": None, "compression": None}
         return cls(await connect(url, **defaults | options))
 
-    async def log_in(self, token, cursor=None):
-        await self.send(op="auth", token=token, **{} if cursor is None else {"cursor": cursor})
+    async def log_in(self, token, cursor=None, **fields):
+        given = {"token": token, "cursor": cursor, **fields}
+        await self.send(op="auth", **{name: value for name, value in given.items() if value is not None})
         self.welcome = await self.receive()
         assert self.welcome["op"] == "welcome"
         return self
@@ -65,7 +68,8 @@ class Peer:
     async def frames(self, tenant):
         """All that it has been sent so far, proved complete by a message that is published now."""
         fence, frames = uuid.uuid4().hex, []
-        await tenant.publish(fence, users=[self.welcome["user"]], durable=False, id=f"fence-{fence}")
+        to = {"users": [self.welcome["user"]]} if "user" in self.welcome else {"teams": self.welcome["teams"][:1]}
+        await tenant.publish(fence, **to, durable=False, id=f"fence-{fence}")
         while (frame := await self.receive()).get("data") != fence:
             if not frame.get("id", "").startswith("fence-"):
                 frames.append(frame)
@@ -125,7 +129,8 @@ async def open_stream(node, token, query="", last_event_id=None, post_to=None):
     """A `Peer` on server-sent events that has not read its welcome. Its requests go to the node `post_to`."""
     reader, writer = await asyncio.open_connection("127.0.0.1", node.port, limit=2**24)
     resume = f"Last-Event-ID: {last_event_id}\r\n" if last_event_id else ""
-    writer.write(f"GET /sse?{query} HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer {token}\r\n{resume}\r\n".encode())
+    bearer = f"Authorization: Bearer {token}\r\n" if token else ""
+    writer.write(f"GET /sse?{query} HTTP/1.1\r\nHost: test\r\n{bearer}{resume}\r\n".encode())
     assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 200")
     return Peer(StreamSocket(reader, writer, token, post_to or node))
 

@@ -43,10 +43,16 @@ def net_effect(deltas: Iterable[Delta], select: Callable[[Iterable[str]], set[st
     return effect
 
 
-def changed_readers(deltas: Iterable[Delta], teams: Set[str]) -> Iterator[tuple[str, set[int] | None]]:
-    """Those of the teams that gained or lost readers, each with their indexes, or None if they are many."""
+def changed_readers(
+    deltas: Iterable[Delta], teams: Set[str], writers_count: Callable[[str], bool]
+) -> Iterator[tuple[str, set[int] | None]]:
+    """Those of the teams that gained or lost readers, each with their indexes, or None if they are many.
+
+    In a team for which `writers_count`, a change of who may write counts too.
+    """
     for delta in deltas:
-        if delta.kind in ("gained", "lost") and (named := [team for team in delta.teams if team in teams]):
+        of_reading = delta.kind in ("gained", "lost")
+        if named := [team for team in delta.teams if team in teams and (of_reading or writers_count(team))]:
             indexes = {*map(int, delta.listed.split())} or None
             yield from ((team, indexes) for team in named)
 
@@ -54,18 +60,23 @@ def changed_readers(deltas: Iterable[Delta], teams: Set[str]) -> Iterator[tuple[
 class AccessHistory(list[tuple[int, Delta]]):
     """One user's gains and losses in a stretch of the log, each with the seq of the message before it."""
 
-    __slots__ = ()
+    __slots__ = ("_public",)
+
+    def __init__(self, public: Iterable[str] = ()) -> None:
+        """The socket could read these `public` teams all along, whatever its user's grants were."""
+        self._public = tuple(public)
 
     def rewind(self, teams: set[str]) -> tuple[set[str], list[tuple[int, str, bool]]]:
         """For teams that the user reads at the end of the stretch: those that they read at its start, and the changes.
 
         A change says after which seq they read which team, or no longer do.
         """
+        granted = teams.difference(self._public) if self._public else teams
         changes = [
-            (seq, team, delta.kind == "gained") for seq, delta in self for team in teams.intersection(delta.teams)
+            (seq, team, delta.kind == "gained") for seq, delta in self for team in granted.intersection(delta.teams)
         ]
         first_change = {team: reads for _, team, reads in reversed(changes)}
         return teams.difference(team for team, reads in first_change.items() if reads) if changes else teams, changes
 
     def unchanged(self, teams: set[str]) -> set[str]:
-        return teams.difference(*(delta.teams for _, delta in self))
+        return teams.difference(*(delta.teams for _, delta in self)) | teams.intersection(self._public)

@@ -57,7 +57,7 @@ class _HeardSince:
 
 
 class Listener:
-    """A live socket, with the teams that its user can read and its filter matches."""
+    """A live socket, with the teams that it can read and its filter matches."""
 
     __slots__ = ("_filter", "_since", "_teams", "_writable", "index", "socket")
 
@@ -111,14 +111,18 @@ class Listener:
         self._writable = changed(self._writable, new.intersection(writable), ())
         return new
 
-    def unsubscribe(self, less: Filter, audiences: TeamIndex) -> None:
+    def unsubscribe(self, less: Filter, audiences: TeamIndex, only_public: Iterable[str] = ()) -> set[str]:
+        """Returns the teams that it leaves although a prefix still matches them, since only their names gave them."""
         self._filter -= less
         named = less.select(self._teams)
-        dropped = named - self._filter.select(named)
+        matched = self._filter.select(named)
+        revoked = matched.intersection(only_public)
+        dropped = (named - matched) | revoked
         self._move((), dropped, audiences)
         self._writable = changed(self._writable, (), dropped)
         if since := self._since:
             since.teams = {team: seq for team, seq in since.teams.items() if team in self._teams}
+        return revoked
 
     def leave_teams(self, most: int, audiences: TeamIndex) -> None:
         """Takes a closed socket out of up to `most` of its teams."""

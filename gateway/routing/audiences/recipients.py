@@ -88,7 +88,7 @@ class RecipientRule:
         roster = self.roster
         if not message.all:
             return roster.sockets_of(message.users)
-        return roster.sockets - roster.userless if roster.userless else roster.sockets
+        return roster.with_user if roster.userless else roster.sockets
 
     def _narrow(self, sockets: Set[Socket], message: Message, team: str | None) -> Set[Socket]:
         if message.narrowing:

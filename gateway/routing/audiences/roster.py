@@ -14,20 +14,27 @@ class Roster:
         self.by_index: dict[int, tuple[Socket, ...]] = {}
         self.userless: set[Socket] = set()
         """These hear their teams and nothing else, and no delta concerns them."""
+        self.with_user: set[Socket] = set()
+        """The others, kept from the first userless socket on. So a crowd of those does not slow a message to all."""
         self.replayed: dict[Socket, set[str]] = {}
         """The teams that each socket has named in a `replay`. It gets all their messages under their own name."""
 
     def add(self, listener: Listener) -> None:
         self.listeners[socket := listener.socket] = listener
         if listener.index is None:
+            if not self.userless and not self.with_user:
+                self.with_user = self.sockets - {socket}
             self.userless.add(socket)
         else:
+            if self.userless or self.with_user:
+                self.with_user.add(socket)
             tabs = (*self.by_index.get(listener.index, ()), socket)
             self.by_user[socket.identity.user] = self.by_index[listener.index] = tabs
 
     def remove(self, socket: Socket) -> Listener:
         listener = self.listeners.pop(socket)
         self.replayed.pop(socket, None)
+        self.with_user.discard(socket)
         if listener.index is None:
             self.userless.remove(socket)
         elif tabs := tuple(tab for tab in self.by_index[listener.index] if tab is not socket):

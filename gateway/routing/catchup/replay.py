@@ -15,14 +15,18 @@ from gateway.protocol.frames import Payload
 from gateway.protocol.messages import Message
 from gateway.routing import metrics
 from gateway.routing.audiences.cache import Audiences
+from gateway.routing.audiences.deltas import AccessHistory
 from gateway.routing.audiences.listener import Listener, frozen
 from gateway.routing.catchup.gaps import gap, team_gap
 from gateway.routing.catchup.ranges import ReplayRange, route_page
+from gateway.routing.settings import RoutingSettings
 from gateway.routing.sockets import Socket
+from gateway.routing.visitors import ReplayPace
 from gateway.store.messages.log import read_deltas, read_page
 from gateway.store.presence.attachment import Attachment
 
 _USERS_PER_READ = 1000
+_VISITORS_PER_PAGE = 250
 _REST_PER_WORK = 3
 _LONGEST_REST = 0.25
 
@@ -40,23 +44,35 @@ class Replay:
     """Sweeps the log page by page, and serves every socket that waits at the page that it has reached.
 
     So thousands of sockets share each read. A socket gets its next page only when it has taken the last.
+    Visitors have pages of their own, at the process's `pace`, and only while no user waits for one.
     """
 
-    def __init__(self, attachment: Attachment, audiences: Audiences, wake: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        attachment: Attachment,
+        audiences: Audiences,
+        settings: RoutingSettings,
+        pace: ReplayPace,
+        wake: Callable[[], None],
+    ) -> None:
         self.ranges: dict[Socket, ReplayRange] = {}
         self._attachment = attachment
         self._roster, self._segments, self._pace = audiences.roster, audiences.segments, audiences.pace
+        self._settings, self._visitors_pace = settings, pace
         self._wake = wake
         self._new: dict[Socket, ReplayRange] = {}
         """Those whose deltas have not been asked for."""
         self._delta_read: _DeltaRead | None = None
         self._ready: dict[Socket, ReplayRange] = {}
+        self._visitors_ready: dict[Socket, ReplayRange] = {}
         self._sweep_position = 0
-        self._resting = self._has_newcomers = False
+        self._resting = self._visitors_resting = self._has_newcomers = False
 
     @property
     def is_due(self) -> bool:
-        return bool(self._new or self._delta_read or self._ready) and not self._resting
+        if self._new or self._delta_read or self._ready:
+            return not self._resting
+        return bool(self._visitors_ready) and not self._visitors_resting
 
     def begin(
         self,
@@ -85,15 +101,19 @@ class Replay:
             self._finish(owed, [])
         elif start is None or start.epoch != head.epoch or start.seq not in replayable:
             self._give_up(owed, "reset")
+        elif listener.index is None:  # it has no history of access to read
+            if not self._visitors_ready and not self._visitors_resting:
+                self._rest_visitors(0)
+            self._visitors_ready[socket] = owed
         else:
-            # A socket without a user has no history of access to read.
-            (self._ready if listener.index is None else self._new)[socket] = owed
+            owed.history = AccessHistory(self._settings.public_among(listener.filter.teams))
+            self._new[socket] = owed
             self._has_newcomers = True
 
     def remove(self, socket: Socket) -> None:
         if owed := self.ranges.pop(socket, None):
             self._new.pop(socket, None)
-            self._ready.pop(socket, None)
+            self._queue_of(owed).pop(socket, None)
             if owed.finished:
                 owed.finished.set()
 
@@ -104,10 +124,15 @@ class Replay:
             await owed.finished.wait()
 
     async def advance(self) -> None:
+        if not (self._new or self._delta_read or self._ready):
+            started = time.monotonic()
+            await self._serve_page([*islice(self._visitors_ready.values(), _VISITORS_PER_PAGE)])
+            self._rest_visitors(time.monotonic() - started)
+            return
         if self._new or self._delta_read:
             await self._read_deltas()
         if self._ready:
-            await self._serve_page()
+            await self._serve_page([*self._ready.values()])
 
     async def _read_deltas(self) -> None:
         if (read := self._delta_read) is None:
@@ -137,8 +162,7 @@ class Replay:
                 else:
                     self._ready[owed.listener.socket] = owed
 
-    async def _serve_page(self) -> None:
-        waiting = [*self._ready.values()]
+    async def _serve_page(self, waiting: list[ReplayRange]) -> None:
         starts = {owed.start.seq for owed in waiting}
         after = min((start for start in starts if start >= self._sweep_position), default=min(starts))
         page = await read_page(self._attachment, after, max(owed.end.seq for owed in waiting))
@@ -169,6 +193,17 @@ class Replay:
         self._resting = False
         self._wake()
 
+    def _rest_visitors(self, seconds_worked: float) -> None:
+        self._visitors_resting = True
+        asyncio.get_running_loop().call_later(self._visitors_pace.rest_after(seconds_worked), self._end_visitors_rest)
+
+    def _end_visitors_rest(self) -> None:
+        self._visitors_resting = False
+        self._wake()
+
+    def _queue_of(self, owed: ReplayRange) -> dict[Socket, ReplayRange]:
+        return self._visitors_ready if owed.listener.index is None else self._ready
+
     async def _serve(self, served: list[ReplayRange], events: list[Logged]) -> None:
         messages: list[Message] = []
         await self._pace(map(messages.extend, map(Logged.messages, events)))
@@ -190,7 +225,7 @@ class Replay:
             self._finish(owed, payloads)
         else:
             owed.start = reached
-            del self._ready[owed.listener.socket]
+            del self._queue_of(owed)[owed.listener.socket]
             owed.listener.socket.send_ahead(payloads, self._written)
 
     def _is_current(self, owed: ReplayRange) -> bool:
@@ -214,5 +249,5 @@ class Replay:
 
     def _written(self, socket: Socket) -> None:
         if owed := self.ranges.get(socket):
-            self._ready[socket] = owed
+            self._queue_of(owed)[socket] = owed
             self._wake()

@@ -46,6 +46,8 @@ class AccessUpdates:
     def _apply_to(self, listener: Listener, deltas: list[Delta]) -> None:
         self._end_feeds(listener.socket, deltas)  # first, so that nothing of a team follows the frame that revokes it
         effect = net_effect(deltas, listener.filter.select)
+        # A public team that the socket has named needs no grant.
+        effect.lost.difference_update(self._lookups.settings.public_among(effect.lost & listener.filter.teams))
         self.tell(listener.socket, listener.apply(effect, self._audiences))
         if any(team in listener.writable for team in effect.rerouted):
             self._recheck_writing(listener)

@@ -32,12 +32,14 @@ class Admissions:
         """Makes the socket live, or closes it. `head` is the cursor of the place that the pipeline has reached."""
         if (waiting := self._lobby.waiting.get(socket := lookup.socket)) is None:
             return
-        if _refuse(lookup, waiting):
+        is_visitor = socket.identity.is_visitor
+        if not is_visitor and _refuse(lookup, waiting):
             return
         self._lobby.leave(socket)
         start = None if waiting.gap or not waiting.cursor else Cursor.parse(waiting.cursor)
         since = start.seq if start else self._seen.seq
-        listener = Listener(socket, lookup.index, waiting.filter, lookup.teams, lookup.writable, since)
+        index = None if is_visitor else lookup.index
+        listener = Listener(socket, index, waiting.filter, lookup.teams, lookup.writable, since)
         if waiting.earlier and waiting.gap != "reset":
             listener.continue_from(waiting.earlier)
         self._audiences.roster.add(listener)

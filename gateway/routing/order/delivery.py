@@ -102,6 +102,8 @@ class Delivery:
             case events.Typing():
                 notice = Message(_NO_DATA, [item.team], exclude=[item.user, *item.exclude])
                 for _, sockets, skipped in (yield from self._rule.unite(notice)):
+                    if self._rule.roster.userless:  # a notice names a user, and is not for visitors
+                        sockets = self._rule.roster.with_user.intersection(sockets)
                     self._fanout.broadcast(sockets, frames.typing(item.team, item.user), skipped)
             case Checkpoint():
                 self._fanout.broadcast(self._rule.roster.sockets, frames.pong(self.cursor))

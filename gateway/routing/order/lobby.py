@@ -25,19 +25,26 @@ class Lobby:
         self.waiting: dict[Socket, WaitingSocket] = {}
         self.pending: dict[Socket, None] = {}
         """Those waiting whose admission has not been asked for, in order."""
+        self.pending_visitors: dict[Socket, None] = {}
 
     def add(self, socket: Socket, cursor: str | None, filter: Filter) -> None:
         self.waiting[socket] = WaitingSocket(cursor, filter)
-        self.pending[socket] = None
+        self._queue(socket)
+
+    def queue_all(self) -> None:
+        self.pending, self.pending_visitors = {}, {}
+        for socket in self.waiting:
+            self._queue(socket)
 
     def remove(self, socket: Socket) -> None:
         self.waiting.pop(socket, None)
         self.pending.pop(socket, None)
+        self.pending_visitors.pop(socket, None)
 
     def leave(self, socket: Socket) -> None:
         del self.waiting[socket]
         if not self.waiting:  # an emptied dict would keep the size of the largest crowd
-            self.waiting, self.pending = {}, {}
+            self.waiting, self.pending, self.pending_visitors = {}, {}, {}
 
     def suspend(self, listener: Listener, cursor: str) -> None:
         self.waiting[listener.socket] = WaitingSocket(cursor, listener.filter, listener, "link")
@@ -46,3 +53,6 @@ class Lobby:
         for waiting in self.waiting.values():
             if waiting.gap:
                 waiting.gap = "reset"
+
+    def _queue(self, socket: Socket) -> None:
+        (self.pending_visitors if socket.identity.is_visitor else self.pending)[socket] = None

@@ -1,8 +1,8 @@
 """Asking Redis for sockets' teams in batches. An answer takes effect when the pipeline reaches its marker."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from gateway.protocol.events import Delta
@@ -12,28 +12,35 @@ from gateway.routing.audiences.deltas import net_effect
 from gateway.routing.audiences.listener import Teams, changed, frozen
 from gateway.routing.audiences.roster import Roster
 from gateway.routing.order.lobby import Lobby
+from gateway.routing.settings import RoutingSettings
 from gateway.routing.sockets import Socket
 from gateway.store.presence.admissions import Query, Run, TeamsAnswer, TeamsAnswers, admit
 from gateway.store.presence.attachment import Attachment
 
 _LOOKUPS_PER_CALL = 400
 _NAMES_PER_CALL = 4000
+_DEFAULTS = RoutingSettings()
 
 
 @dataclass(slots=True, eq=False)
 class Lookup:
-    """The teams of a socket's user that match a filter. They are exact at the place where `on_answer` is called."""
+    """The teams of a socket's user that match a filter, and the public teams that it names.
+
+    They are exact at the place where `on_answer` is called.
+    """
 
     socket: Socket
     filter: Filter
     on_answer: Callable[["Lookup"], None]
     is_arrival: bool = False
     index: int = -1
-    """Stays negative if the socket's token is revoked."""
+    """Stays negative if the socket's token is revoked, or it has none."""
     refusal: str = ""
     revoked_until: int = 0
     teams: Teams = ()
     writable: Teams = ()
+    only_public: Collection[str] = ()
+    """Those of `teams` that no grant gives the user."""
     resume: list[Any] | None = None
     """Set between the pages of a user with very many teams or groups."""
     must_restart: bool = False
@@ -46,26 +53,37 @@ class Lookup:
 class Lookups:
     """The script that answers lookups also keeps the online bits: it sets an arrival's, and clears a departed's."""
 
-    def __init__(self, lobby: Lobby, attachment: Attachment, roster: Roster, admit: Callable[[Lookup], None]) -> None:
+    def __init__(
+        self,
+        lobby: Lobby,
+        attachment: Attachment,
+        roster: Roster,
+        admit: Callable[[Lookup], None],
+        settings: RoutingSettings = _DEFAULTS,
+    ) -> None:
         self.arrivals = 0
         """How many sockets from the lobby have been asked for."""
         self._lobby = lobby
         self._attachment = attachment
         self._roster = roster
+        self.settings = settings
         self._admit = admit
         self._queued: dict[Lookup, None] = {}
         self._asked: dict[int, tuple[list[Lookup], TeamsAnswers]] = {}
+        self._visitors_queued: dict[Lookup, None] = {}
+        self._visitors_asked: dict[int, list[Lookup]] = {}
         self._paging: dict[int, set[Lookup]] = {}
         """The lookups that are between two pages, by user index."""
         self._departed: set[int] = set()
-        lobby.pending = dict.fromkeys(lobby.waiting)
+        lobby.queue_all()
 
     @property
     def is_due(self) -> bool:
-        return bool(self._lobby.pending or self._queued or self._departed)
+        lobby = self._lobby
+        return bool(lobby.pending or self._queued or self._departed or lobby.pending_visitors or self._visitors_queued)
 
     def add(self, lookup: Lookup) -> None:
-        self._queued[lookup] = None
+        (self._visitors_queued if lookup.socket.identity.is_visitor else self._queued)[lookup] = None
 
     def depart(self, index: int) -> None:
         """Takes the user offline, unless they turn out to have another socket."""
@@ -73,9 +91,33 @@ class Lookups:
 
     def stop(self) -> None:
         """Lets go of the callbacks, which would tie the pipeline into a cycle."""
-        del self._admit, self._queued, self._asked, self._paging
+        del self._admit, self._queued, self._asked, self._paging, self._visitors_queued, self._visitors_asked
 
     async def ask(self) -> None:
+        """Visitors get a turn only once a call has taken all the users who waited for it."""
+        waiting = len(self._lobby.pending) + len(self._queued)
+        if await self._ask_for_users() == waiting and (self._lobby.pending_visitors or self._visitors_queued):
+            await self._ask_for_visitors()
+
+    async def _ask_for_visitors(self) -> None:
+        """Redis has nothing to say of them. The marker puts them behind any cursor that another node has given out."""
+        lobby = self._lobby
+        arrivals = (
+            Lookup(socket, lobby.waiting[socket].filter, self._admit, True) for socket in lobby.pending_visitors
+        )
+        # Half of a turn is left to arrivals, however many requests wait.
+        lookups = [*islice(self._visitors_queued, _LOOKUPS_PER_CALL // 2)]
+        lookups += islice(arrivals, _LOOKUPS_PER_CALL - len(lookups))
+        for lookup in lookups:
+            if lookup.is_arrival:
+                del lobby.pending_visitors[lookup.socket]
+            else:
+                del self._visitors_queued[lookup]
+        self._visitors_asked[marker := next(self._attachment.markers)] = lookups
+        await self._attachment.check(marker)
+
+    async def _ask_for_users(self) -> int:
+        """Returns how many lookups Redis took."""
         lobby, lookups, names = self._lobby, [], 0
         arrivals = (Lookup(socket, lobby.waiting[socket].filter, self._admit, True) for socket in lobby.pending)
         for lookup in chain(self._queued, arrivals):
@@ -88,7 +130,7 @@ class Lookups:
         departed.difference_update(answer.index for _, asked in self._asked.values() for answer in asked.answers)
         leaving = [index for index in departed if index not in self._roster.by_index and index not in self._paging]
         if not lookups and not leaving:
-            return
+            return 0
 
         marker = next(self._attachment.markers)
         answers = await admit(self._attachment, [*map(_query, lookups)], leaving, marker)
@@ -100,9 +142,13 @@ class Lookups:
             else:
                 lobby.pending.pop(lookup.socket, None)
                 self.arrivals += 1
+        return len(taken)
 
     def answer(self, marker: int) -> Iterator[None]:
         """Applies the answers of that marker, a step each."""
+        for lookup in self._visitors_asked.pop(marker, ()):
+            self._finish(lookup)
+            yield
         lookups, (answers, runs) = self._asked.get(marker, ([], ([], [])))
         # Users of the same groups share their teams.
         known: dict[object, tuple[Teams, Teams]] = {}
@@ -146,7 +192,13 @@ class Lookups:
         else:
             if lookup.writable is not writable:  # a `writable` delta may come before the user has the team
                 lookup.writable = frozen({*lookup.writable}.intersection(lookup.teams))
-            lookup.on_answer(lookup)
+            self._finish(lookup)
+
+    def _finish(self, lookup: Lookup) -> None:
+        if (public := self.settings.public_among(lookup.filter.teams)) and not self._attachment.seen.stale:
+            lookup.only_public = public.difference(lookup.teams)
+            lookup.teams = changed(lookup.teams, lookup.only_public, ())
+        lookup.on_answer(lookup)
 
     def _stop_paging(self, lookup: Lookup) -> None:
         self._paging[lookup.index].remove(lookup)

@@ -30,6 +30,7 @@ from gateway.routing.order.lookups import Lookup, Lookups
 from gateway.routing.settings import RoutingSettings
 from gateway.routing.sockets import Fanout, Socket
 from gateway.routing.tasks import Work, contain
+from gateway.routing.visitors import ReplayPace
 from gateway.store.presence.attachment import ATTACH_MARKER, Attachment
 from gateway.store.script import Scope
 from gateway.store.subscriber import EventPayload
@@ -48,6 +49,7 @@ class TenantContext:
     sockets: Collection[Socket]
     lobby: Lobby
     fanout: Fanout
+    replay_pace: ReplayPace
     _tasks: TaskGroup
     pipeline: "Pipeline | None" = None
 
@@ -83,11 +85,12 @@ class Pipeline:
         self.stale = bool(attachment.seen.stale)
         """Its access is not to be believed, so no socket hears any team."""
         self.audiences = Audiences(attachment, self.roster, tenant.settings.cache_size, tenant.fanout.audience)
+        self.settings = tenant.settings
         self._tenant = tenant
-        self._lookups = Lookups(tenant.lobby, attachment, self.roster, self._admit)
+        self._lookups = Lookups(tenant.lobby, attachment, self.roster, self._admit, tenant.settings)
         self._access = AccessUpdates(self.audiences, self._lookups, tenant.fanout, observer.end_lost)
         self._delivery = Delivery(attachment, self.audiences, self._access, observer, tenant.fanout)
-        self.replay = Replay(attachment, self.audiences, inbox.wake)
+        self.replay = Replay(attachment, self.audiences, tenant.settings, tenant.replay_pace, inbox.wake)
         self._admissions = Admissions(
             tenant.lobby, attachment.seen, self.audiences, self._access, self.replay, observer
         )
@@ -152,14 +155,17 @@ class Pipeline:
                 done.set_exception(error)
 
         self.inbox.check()
-        self._lookups.add(Lookup(socket, wanted, answer))
-        self.inbox.wake()
+        self.queue_lookup(Lookup(socket, wanted, answer))
         self._waiters.add(done := asyncio.get_running_loop().create_future())
         try:
             await done
         finally:
             self._waiters.remove(done)
             done = None  # its error's traceback refers to this frame, which would be a cycle
+
+    def queue_lookup(self, lookup: Lookup) -> None:
+        self._lookups.add(lookup)
+        self.inbox.wake()
 
     async def barrier(self) -> None:
         """Waits until everything that Redis has done so far has been handled."""

@@ -7,6 +7,7 @@ from gateway.routing.audiences.listener import Listener
 from gateway.routing.order.lookups import Lookup
 from gateway.routing.order.pipeline import Pipeline, require_live
 from gateway.routing.sockets import Socket
+from gateway.routing.visitors import visitor_filter
 
 
 async def subscribe(
@@ -17,7 +18,12 @@ async def subscribe(
     With `check`, so does a gap that names the other matching teams that have had a message since then.
     """
     pipeline, listener = await _find_listener(pipeline, socket)
+    if socket.identity.is_visitor:
+        visitor_filter(pipeline.settings, listener.filter | more)
+        more = visitor_filter(pipeline.settings, more)
     (listener.filter | more).within_limits()  # refused before Redis is asked
+    # The answer lists all that the socket hears of `more`, whose prefixes may match public teams that it has named.
+    more |= Filter(frozenset(more.select(pipeline.settings.public_among(listener.filter.teams))))
 
     def apply(lookup: Lookup) -> None:
         new = listener.subscribe(more, lookup.teams, lookup.writable, pipeline.audiences)
@@ -33,11 +39,12 @@ async def subscribe(
 async def unsubscribe(pipeline: Pipeline | None, socket: Socket, ref: frames.Ref, less: Filter) -> None:
     pipeline, listener = await _find_listener(pipeline, socket)
 
-    def apply(_: Lookup) -> None:
-        listener.unsubscribe(less, pipeline.audiences)
+    def apply(lookup: Lookup) -> None:
+        if revoked := listener.unsubscribe(less, pipeline.audiences, lookup.only_public):
+            socket.send(frames.access((), revoked, (), ()))
         socket.answer(frames.ok(ref))
 
-    await pipeline.look_up(socket, Filter(), apply)
+    await pipeline.look_up(socket, Filter(frozenset(pipeline.settings.public_among(less.teams))), apply)
 
 
 async def replay(pipeline: Pipeline | None, socket: Socket, ref: frames.Ref, team: str, cursor: str | None) -> None:

@@ -52,6 +52,7 @@ class Here(Feed[Tabs, _Team]):
 
     def __init__(self, tenant: TenantContext) -> None:
         super().__init__(tenant)
+        self.nobody = {}
         self._unwritten: dict[_Visit, None] = {}
         self._untold: dict[_Team, None] = {}
         self._writer = PacedTask(tenant.spawn, self._write, _PAUSE)
@@ -71,7 +72,9 @@ class Here(Feed[Tabs, _Team]):
             if ref is None:
                 return
         else:
-            write = stored.Write(name, f"{tab.user}\n{tab.tab}", secrets.token_hex(8), json, False)
+            write = stored.Write(
+                name, f"{tab.user}\n{tab.tab}", secrets.token_hex(8), json, False, self._needs_writing(name)
+            )
             team = await self._begin(pipeline, socket, _Visit(write))
         if with_list:
             socket.answer(frames.ok_here(ref, ((team.entries or {}) | {write.tab: json}).values()))

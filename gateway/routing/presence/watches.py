@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -55,6 +55,7 @@ class Watches(Feed[Online, _Watch]):
 
     def __init__(self, tenant: TenantContext) -> None:
         super().__init__(tenant)
+        self.nobody = {}
         self._by_user: dict[str, _Usage] = {}
         # What the next refresh has to read:
         self._unread: set[_Watch] = set()
@@ -81,7 +82,7 @@ class Watches(Feed[Online, _Watch]):
             self._changed_users.update(event.users)
             self._worker.wake()
         elif self._by_team and isinstance(event, AccessChanged):
-            for team, indexes in changed_readers(event.deltas, self._by_team.keys()):
+            for team, indexes in changed_readers(event.deltas, self._by_team.keys(), self._needs_writing):
                 if indexes:
                     self._changed_readers[team] |= indexes
                 else:
@@ -132,8 +133,10 @@ class Watches(Feed[Online, _Watch]):
 
         async def refresh(pipeline: Pipeline) -> None:
             await self._note_teams_of(pipeline.attachment, users, readers)
-            found = await stored.find_online(pipeline.attachment, readers)
-            whole = await _read_whole(pipeline.attachment, [watch for watch in unread if watch.sockets])
+            found = await stored.find_online(pipeline.attachment, readers, self._needs_writing)
+            whole = await _read_whole(
+                pipeline.attachment, [watch for watch in unread if watch.sockets], self._needs_writing
+            )
             await pipeline.barrier()
             await run_in_turns(self._tell_changes(pipeline, readers, found, whole))
 
@@ -180,12 +183,14 @@ def _select(watch: _Watch, online: Online) -> Online:
     return online if watch.part is None else {index: user for index, user in online.items() if user in watch.part}
 
 
-async def _read_whole(attachment: Scope, watches: Iterable[_Watch]) -> dict[_Watch, Online]:
+async def _read_whole(
+    attachment: Scope, watches: Iterable[_Watch], only_writers: Callable[[str], bool]
+) -> dict[_Watch, Online]:
     found: dict[_Watch, Online] = {}
     for watch in watches:
         if watch.part is None:
             [indexes] = await resolver.resolve(attachment, [watch.team], online=True)
         else:
             indexes = [user.user_index for user in await resolver.profiles(attachment, [*watch.part]) if user.online]
-        found[watch] = (await stored.find_online(attachment, {watch.team: indexes}))[watch.team]
+        found[watch] = (await stored.find_online(attachment, {watch.team: indexes}, only_writers))[watch.team]
     return found

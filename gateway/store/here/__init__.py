@@ -23,6 +23,8 @@ class Write(msgspec.Struct, array_like=True):
     """A `TabEntry`, or empty for leaving."""
     is_restore: bool
     """It only repeats an earlier write, so it gives way to another visit of the same tab."""
+    must_write: bool = False
+    """The team is listen-only."""
 
 
 _WRITE = Script("here/write", tuple[int, list[str]])

@@ -11,11 +11,11 @@ local OVERDRAFT = 5000 -- lets the writes of ordinary users go in one call
 Attachment.require()
 local taken, full = 0, {}
 for _, write in ipairs(args.writes) do
-  local team, tab, visit, json, is_restore = unpack(write)
+  local team, tab, visit, json, is_restore, must_write = unpack(write)
   local attachment, owner = Here.find(team, tab)
   local user = json ~= '' and Graph.find_user(string.match(tab, '^[^\n]+'))
   -- The node may not have heard yet that the user has lost the team.
-  if not user or not Rights.is_reader(user, team) then
+  if not user or not Rights.is_reader(user, team) or must_write and not Rights.route(user, Graph.WRITES, team) then
     if owner == visit then Here.remove(team, tab, attachment) end
   elseif is_restore then
     if not owner or owner == visit then Here.put(team, tab, args.attachment.name, visit, json, attachment) end

@@ -1,5 +1,6 @@
 -- What a client may do, judged in the same step as doing it.
 -- args.rate  {how many such actions a user may do, in how many ms, as text}
+-- args.listen_only  the team of a typing notice takes them only from its writers
 local Budget = include('budget')
 local Tenant = include('tenant')
 local Senders = {}
@@ -53,7 +54,7 @@ function Senders.check(sender, action)
 
   local Graph, Rights = include('access/graph'), include('access/rights')
   local user, routes = record and Graph.user_of(id, record), {}
-  local kind = action == 'typing' and Graph.READS or Graph.WRITES
+  local kind = action == 'typing' and not args.listen_only and Graph.READS or Graph.WRITES
   hints = hints or {}
   for i, team in ipairs(teams) do
     if i > #hints + 1 and Budget.is_spent(8000) then return {routes = routes} end

@@ -1,9 +1,10 @@
 -- Registers an attachment, after checking that Redis still has all that the node has seen of the tenant.
 -- args.attachment  its name
--- args.issued_at   of the newest token that waits, so that revoked tokens cannot bring an erased tenant back
+-- args.issued_at   of the newest token that waits, so that revoked tokens cannot bring an erased tenant back.
+--                  Visitors have none, and create no tenant.
 -- args.witnessed   the states of the tenant that the node knows as a witness
 -- args.seen        the state that it had reached, if it was attached before
--- Returns `AttachResult`, or false if the tenant was erased after that token was issued. Marker 0 shows where it ran.
+-- Returns `AttachResult`, or false if there is no tenant and that token may not create it. Marker 0 shows where it ran.
 local Attachment = include('presence/attachment')
 local Events = include('events/events')
 local History = include('access/history')
@@ -11,7 +12,9 @@ local Losses = include('recovery/losses')
 local Revocations = include('tenants/revocations')
 local Tenant = include('tenant')
 
-if not Tenant.record and Revocations.check(nil, args.issued_at) == 'erased' then return reply(false) end
+if not Tenant.record and (not args.issued_at or Revocations.check(nil, args.issued_at) == 'erased') then
+  return reply(false)
+end
 Tenant.create()
 
 args.witnessed[#args.witnessed + 1] = args.seen

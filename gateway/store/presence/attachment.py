@@ -45,8 +45,10 @@ class Attachment:
         attachment = {"name": self.name, "seq": self.seen.seq, "change": self.seen.change, "draining": self.draining}
         return script.run(self._link, self._anchor, {**args, "attachment": attachment}, *blobs)
 
-    async def attach(self, earlier: Seen | None, witnessed: list[Seen], newest_token: float) -> AttachResult | None:
-        """None if the tenant was erased after that token was issued."""
+    async def attach(
+        self, earlier: Seen | None, witnessed: list[Seen], newest_token: float | None
+    ) -> AttachResult | None:
+        """None if there is no such tenant, and no token that was issued since its erasing."""
         args = {
             "attachment": self.name,
             "issued_at": newest_token,

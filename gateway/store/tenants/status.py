@@ -27,11 +27,16 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
 
 
 _STATUS = Script("tenants/status", Status)
+_EXISTS = Script("tenants/exists", bool)
 _IS_STALE = Script("tenants/is_stale", bool)
 
 
 async def status(scope: Scope) -> Status:
     return await scope.run(_STATUS, {})
+
+
+async def exists(scope: Scope) -> bool:
+    return await scope.run(_EXISTS, {})
 
 
 async def is_stale(scope: Scope) -> bool:

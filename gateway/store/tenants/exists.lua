@@ -1,0 +1,2 @@
+-- Whether there is such a tenant.
+return reply(include('tenant').record ~= nil)
