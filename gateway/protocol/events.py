@@ -74,10 +74,11 @@ class _Change(AnyEvent):
 class Delta(msgspec.Struct, array_like=True, gc=False):
     """The same change in each of these teams, for the same users."""
 
-    kind: Literal["gained", "lost", "writable", "rerouted"]
+    kind: Literal["gained", "lost", "writable", "rerouted", "entered", "left"]
     """`gained` and `lost` are exact changes of reading. `writable` may repeat what was so already.
 
     `rerouted` says that one of the users' grants has gone or changed, so those who still read may no longer write.
+    `entered` and `left` are exact too. Their `teams` are flags and buckets, as a message names them.
     """
     teams: list[str]
     listed: str
@@ -110,12 +111,8 @@ class Withdrawn(_Change, tag="withdrawn"):
     """Messages have left the log or the events. Only its stamp matters to a node."""
 
 
-class SegmentChanged(AnyEvent, tag="segment"):
-    name: str
-    buckets: list[str]
-    """The buckets of the experiment `name`. It is empty if `name` is a flag."""
-    indexes: list[int] | None = None
-    """The users who may have entered or left the segment. None means anyone."""
+class SegmentChanged(_Change, tag="segment"):
+    deltas: list[Delta]
 
 
 class PresenceChanged(AnyEvent, tag="presence"):
@@ -196,3 +193,13 @@ _DECODER = msgspec.msgpack.Decoder(ChannelEvent)
 def parse_event(payload: bytes) -> ChannelEvent:
     event: ChannelEvent = _DECODER.decode(payload)
     return event
+
+
+def is_segment_change(payload: bytes) -> bool:
+    """Tells so without parsing the event: its tag follows the one byte that opens the array."""
+    return payload.startswith(b"\xa7segment", 1)
+
+
+def stamp_order(stamp: str) -> tuple[int, ...]:
+    """Sorts the stamps of a tenant's changes. The empty one comes before all."""
+    return (*map(int, stamp.split("-")),) if stamp else ()

@@ -2,15 +2,17 @@
 
 import re
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from functools import lru_cache
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import msgspec
 
 from gateway.protocol.errors import BadRequest
 from gateway.protocol.ids import parse_id
 from gateway.protocol.numbers import parse_number
+
+T = TypeVar("T")
 
 DAYS_KEPT = 90
 """Of activity and of team figures, today included."""
@@ -31,10 +33,16 @@ class _Segment(msgspec.Struct, frozen=True, cache_hash=True, tag_field="kind", t
 class Flag(_Segment, frozen=True):
     name: str
 
+    def __str__(self) -> str:
+        return f"flag:{self.name}"
+
 
 class Bucket(_Segment, frozen=True):
     experiment: str
     name: str
+
+    def __str__(self) -> str:
+        return f"bucket:{self.experiment}={self.name}"
 
 
 class Active(_Segment, frozen=True):
@@ -61,6 +69,20 @@ class Narrowing(msgspec.Struct, frozen=True, cache_hash=True):
     @property
     def segments(self) -> frozenset[Segment]:
         return self.only | self.unless
+
+    @property
+    def lasting(self) -> set[Segment]:
+        """Its flags and buckets."""
+        return {segment for segment in self.segments if segment.lasting}
+
+    def apply(self, audience: Set[T], members_of: Callable[[Segment], Set[T]]) -> Set[T]:
+        """It may return `audience` itself."""
+        for segment in self.only:
+            audience = audience & members_of(segment)
+        for segment in self.unless:
+            if not (members := members_of(segment)).isdisjoint(audience):
+                audience = audience - members
+        return audience
 
 
 @lru_cache(maxsize=4096)

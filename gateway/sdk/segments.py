@@ -44,7 +44,7 @@ class SegmentMethods:
         name = parse_id(flag, "flag")
         if users is not None:
             return [*await segments.memberships(self.scope, {"flag": name}, parse_ids(users, "user"))]
-        [indexes] = await resolver.resolve_segments(self.scope, {Flag(name): None})
+        [indexes], _ = await resolver.resolve_segments(self.scope, {Flag(name): None})
         return await resolver.names(self.scope, sorted(indexes))
 
     async def flagged_page(self, flag: Id, *, after: str | None = None, limit: int = MAX_PAGE) -> FlagPage:

@@ -129,6 +129,20 @@ function Indexes.keep_only(name, other)
   Indexes.combine('AND', name, name, other)
 end
 
+-- Keeps those under `name` that are also under `other`, or without `is_in` those that are not.
+function Indexes.narrow(name, other, is_in)
+  if Indexes.is_sparse(name) then
+    local members = Indexes.snapshot(name)
+    return Indexes.remove(name, Bits.where(members, Indexes.read(other, members), is_in and 0 or 1))
+  end
+  local common = key('scratch', 'common')
+  call('COPY', other, common)
+  make_dense(common)
+  Indexes.combine('AND', common, common, name)
+  Indexes.combine(is_in and 'AND' or 'XOR', name, name, common)
+  call('DEL', common)
+end
+
 -- The indexes as a list, or as a bitmap's bytes where that is shorter or there are many.
 function Indexes.snapshot(name)
   if Indexes.is_sparse(name) then

@@ -93,7 +93,7 @@ class _Segments:
 
     async def _resolve(self, segment: str, expected: int) -> None:
         resolving = resolve_segments(self.tenant.scope, {parse_segment(segment): None})
-        [found] = await self._time(f"Resolve {segment}, {expected:,} users", resolving)
+        [found], _ = await self._time(f"Resolve {segment}, {expected:,} users", resolving)
         require(len(found) == expected, f"{segment} has {len(found)} users instead of {expected}.")
 
     async def _time(self, title: str, operation: Awaitable[T], *kinds: str) -> T:

@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.access_model import AccessModel, interrupt, names, random_change
 from tests.support.peer import make_token
+from tests.support.segment_model import NOBODY_IN_ANY, change_segments, passes, random_narrowing
 from tests.support.waiting import settles_on
 
 USERS = names("u", 8)
@@ -49,6 +50,8 @@ class Published:
     fields: dict
     readers: dict
     """Of each team, at its place."""
+    members: dict
+    """Of each flag and bucket, at its place."""
     cursor: str | None
 
 
@@ -76,6 +79,7 @@ class Tab:
         fields = message.fields
         team = next((team for team in fields["teams"] if team in teams), None)
         wanted = self.user not in fields["exclude"] and fields.get("tab", self.id) == self.id
+        wanted = wanted and passes(self.user, fields, message.members)
         return (fields["data"], team) if wanted and (team or self.user in fields.get("users", ())) else None
 
     async def read(self, tenant):
@@ -97,7 +101,7 @@ class Run:
     def __init__(self, seed, tenant, stored, dial, node):
         self.random, self.tenant, self.stored, self.dial, self.node = random.Random(seed), tenant, stored, dial, node
         self.model, self.readers, self.messages, self.unfinished = AccessModel(), {}, [], None
-        self.checked = 0
+        self.members, self.checked = NOBODY_IN_ANY, 0
 
     async def change(self):
         if self.unfinished:
@@ -116,17 +120,22 @@ class Run:
         self.model.apply(change)
         self.readers = self.model.readers()
 
+    async def change_segments(self):
+        users = self.random.sample(USERS, 3) + (CROWD if self.random.random() < 0.1 else [])
+        self.members = await change_segments(self.random, self.tenant, self.members, users)
+
     async def publish(self):
         pick = self.random
         fields = {"data": len(self.messages), "teams": pick.sample(TEAMS, pick.choice([1, 1, 2]))}
         fields["exclude"] = pick.sample(USERS, pick.choice([0, 0, 2]))
         fields |= pick.choice([{}, {}, {}, {"users": pick.sample(USERS, 2)}, {"tab": pick.choice("ab")}])
+        fields |= random_narrowing(pick) if pick.random() < 0.5 else {}
         cursor = None
         if (way := pick.choice(["raw", "live", "durable", "durable"])) == "raw":
             self.stored.client.execute_command("SPUBLISH", self.stored.key("messages"), json.dumps(fields))
         else:
             [(cursor, _)] = await self.tenant.publish_many([{**fields, "durable": way == "durable"}])
-        self.messages.append(Published(fields, self.readers, cursor))
+        self.messages.append(Published(fields, self.readers, self.members, cursor))
 
     async def open(self, after=None):
         """A new tab, which resumes if it is given the number of a durable message."""
@@ -190,8 +199,8 @@ async def test_a_paused_node_agrees_with_the_model_on_every_delivery(
     for _ in range(4):
         first = len(run.messages)
         with paused(run.node):
-            for _ in range(70):
-                await run.random.choice([run.change, run.publish])()
+            for _ in range(100):
+                await run.random.choice([run.change, run.change, run.change_segments, *[run.publish] * 3])()
         for tab in tabs:
             await run.check_live(tab, first)
         durable = [number for number, message in enumerate(run.messages) if message.cursor]

@@ -23,6 +23,7 @@ from gateway.routing.catchup.ranges import ReplayRange, route_page
 from gateway.routing.order.access import AccessUpdates
 from gateway.routing.order.lobby import Lobby
 from gateway.routing.order.lookups import Lookups
+from gateway.routing.settings import RoutingSettings
 from gateway.sockets.writer import Writer
 
 USERS = [f"user-{index}" for index in range(6)]
@@ -71,9 +72,9 @@ class World:
         self.fanout = Writer(10**9).for_tenant()
         self.fanout.active = True  # so the frames stay in their queues
         self.roster = Roster()
-        self.audiences = Audiences(None, self.roster, pick.choice([0, 5, 100]), self.fanout.audience)
+        self.audiences = Audiences(None, self.roster, pick.choice([0, 5, 100]), self.fanout.audience, None)
         self.access = AccessUpdates(
-            self.audiences, Lookups(Lobby(), None, self.roster, None), self.fanout, lambda *_: 0
+            self.audiences, Lookups(Lobby(), None, self.roster, None, RoutingSettings()), self.fanout, lambda *_: 0
         )
 
     def hears(self, client):
@@ -164,7 +165,7 @@ class World:
         for team in self.audiences.find_missing(message.teams):
             # Redis is ahead of the pipeline, so it may name anyone.
             self.audiences.remember(team, pick.sample(range(len(USERS)), pick.randint(0, len(USERS))))
-        rule = RecipientRule(self.audiences.of, self.roster, self.audiences.segments, is_live=True)
+        rule = RecipientRule(self.audiences.of, self.roster, self.audiences.segments.narrow)
         for team, sockets, skipped in rule.of_one_target(message) or finish(rule.unite(message)):
             self.fanout.broadcast(sockets, frames.message(message, team), skipped)
         self.audiences.trim()

@@ -107,14 +107,6 @@ async def test_newcomers_are_judged_by_segments_that_were_cached_before(acme, co
     assert await bob.data(acme) == ["unmuted"]
 
 
-async def test_a_replay_obeys_the_segments_of_today(acme, company, node, connect):
-    cursor = await acme.cursor()
-    await acme.publish("news", teams=["eng"], unless=["flag:muted"])
-    await acme.set_flag("muted", ["ada"])
-    assert await (await connect(node, acme, "ada", cursor)).data(acme) == []
-    assert await (await connect(node, acme, "cy", cursor)).data(acme) == ["news"]
-
-
 async def test_offline_recipients_are_narrowed_too(acme, company):
     await acme.track(["ada", "bob"])
     fields = {"teams": ["eng"], "users": ["dee", "stranger"]}
@@ -198,7 +190,7 @@ async def test_a_segment_for_each_message_does_not_fill_the_memory(acme, uses):
     roster = Roster()
     for index in range(500):
         roster.add(Listener(Mock(identity=Mock(user=str(index))), index, UNFILTERED, (), ()))
-    cache, everyone = SegmentCache(acme.scope, roster, 10_000, set), set(roster.sockets)
+    cache, everyone = SegmentCache(acme.scope, roster, 10_000, set, None), set(roster.sockets)
     tracemalloc.start()
     try:
         for batch in range(10):

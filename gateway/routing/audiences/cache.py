@@ -8,7 +8,7 @@ from itertools import chain
 from gateway.routing import metrics
 from gateway.routing.audiences.listener import Listener, hearing
 from gateway.routing.audiences.roster import Roster
-from gateway.routing.audiences.segments import MakeAudience, SegmentCache
+from gateway.routing.audiences.segments import MakeAudience, ReadAhead, SegmentCache
 from gateway.routing.sockets import Socket
 from gateway.routing.turns import run_in_turns
 from gateway.store.audiences.resolver import decode_indexes, resolve_some
@@ -21,9 +21,11 @@ _TURN_SECONDS = 0.01
 class Audiences:
     """Caches the teams that have had messages. Until `trim` it keeps all that a batch needs."""
 
-    def __init__(self, attachment: Scope, roster: Roster, capacity: int, make_audience: MakeAudience) -> None:
+    def __init__(
+        self, attachment: Scope, roster: Roster, capacity: int, make_audience: MakeAudience, read_ahead: ReadAhead
+    ) -> None:
         self._make_audience = make_audience
-        self.segments = SegmentCache(attachment, roster, capacity, make_audience)
+        self.segments = SegmentCache(attachment, roster, capacity, make_audience, read_ahead)
         self.departed: list[Listener] = []
         """Closed sockets that are still in audiences. A crowd may leave at once, so `pace` takes them out in turns."""
         self.seconds_paused = 0.0

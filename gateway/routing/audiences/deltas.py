@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Set
 from typing import NamedTuple
 
 from gateway.protocol.events import Delta
+from gateway.protocol.segments import Segment, parse_segment
 
 
 class Effect(NamedTuple):
@@ -57,6 +58,13 @@ def changed_readers(
             yield from ((team, indexes) for team in named)
 
 
+def segment_moves(deltas: Iterable[Delta]) -> Iterator[tuple[Segment, bool, Delta]]:
+    """Each flag or bucket that changed, with whether the delta's users entered or left it."""
+    for delta in deltas:
+        if delta.kind in ("entered", "left"):
+            yield from ((parse_segment(name), delta.kind == "entered", delta) for name in delta.teams)
+
+
 class AccessHistory(list[tuple[int, Delta]]):
     """One user's gains and losses in a stretch of the log, each with the seq of the message before it."""
 
@@ -67,16 +75,25 @@ class AccessHistory(list[tuple[int, Delta]]):
         self._public = tuple(public)
 
     def rewind(self, teams: set[str]) -> tuple[set[str], list[tuple[int, str, bool]]]:
-        """For teams that the user reads at the end of the stretch: those that they read at its start, and the changes.
-
-        A change says after which seq they read which team, or no longer do.
-        """
-        granted = teams.difference(self._public) if self._public else teams
-        changes = [
-            (seq, team, delta.kind == "gained") for seq, delta in self for team in granted.intersection(delta.teams)
-        ]
+        """For teams that the user reads at the stretch's end: those that they read at its start, and the changes."""
+        changes = self.team_changes(teams)
         first_change = {team: reads for _, team, reads in reversed(changes)}
         return teams.difference(team for team, reads in first_change.items() if reads) if changes else teams, changes
 
+    def team_changes(self, teams: set[str]) -> list[tuple[int, str, bool]]:
+        """After which seq the user gained or lost which of these."""
+        granted = teams.difference(self._public) if self._public else teams
+        return [
+            (seq, team, delta.kind == "gained")
+            for seq, delta in self
+            if delta.kind in ("gained", "lost")
+            for team in granted.intersection(delta.teams)
+        ]
+
+    def segment_changes(self, segments: Set[Segment]) -> list[tuple[int, Segment, bool]]:
+        """After which seq the user entered or left which of these."""
+        moves = ((seq, *move) for seq, delta in self for move in segment_moves([delta]))
+        return [(seq, segment, enters) for seq, segment, enters, _ in moves if segment in segments]
+
     def unchanged(self, teams: set[str]) -> set[str]:
-        return teams.difference(*(delta.teams for _, delta in self)) | teams.intersection(self._public)
+        return teams.difference(team for _, team, _ in self.team_changes(teams))

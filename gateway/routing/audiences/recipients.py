@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from gateway.protocol.messages import Message
+from gateway.protocol.segments import Narrowing
 from gateway.routing.audiences.roster import Roster
-from gateway.routing.audiences.segments import SegmentCache
 from gateway.routing.sockets import Socket
 from gateway.store.audiences.resolver import EVERYONE
 
@@ -32,9 +32,8 @@ class RecipientRule:
 
     audience_of: Callable[[str], Set[Socket]]
     roster: Roster
-    segments: SegmentCache
-    is_live: bool
-    """Whether `audience_of` gives the present audiences, whose narrowings may be cached."""
+    narrow: Callable[[Set[Socket], Narrowing, str | None], Set[Socket]]
+    """If the sockets are all of a team's, or `EVERYONE`, it is also told which, so that it can keep its result."""
 
     def of_one_target(self, message: Message) -> Parts | None:
         """Most messages name one team or one user, and need no set operation."""
@@ -44,7 +43,7 @@ class RecipientRule:
             return [(None, self.roster.by_user.get(message.users[0], ()), ())]
         audience = self.audience_of(team := message.teams[0])
         if message.narrowing:
-            audience = self.segments.narrow(audience, message.narrowing, team if self.is_live else None)
+            audience = self.narrow(audience, message.narrowing, team)
         return [(team, audience, ())]
 
     def unite(self, message: Message, copies: Copies | None = None) -> Generator[None, None, Parts]:
@@ -92,8 +91,7 @@ class RecipientRule:
 
     def _narrow(self, sockets: Set[Socket], message: Message, team: str | None) -> Set[Socket]:
         if message.narrowing:
-            cached_as = team or (EVERYONE if message.all else None)
-            sockets = self.segments.narrow(sockets, message.narrowing, cached_as if self.is_live else None)
+            sockets = self.narrow(sockets, message.narrowing, team or (EVERYONE if message.all else None))
         if message.tab:
             sockets = {socket for socket in sockets if socket.tab == message.tab} - self.roster.userless
         return sockets

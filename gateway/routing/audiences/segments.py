@@ -1,20 +1,26 @@
-"""Narrowing audiences by segments, which are resolved in Redis, and cached if they are used again."""
+"""Narrowing audiences by segments, which are resolved in Redis, and cached if they are used again.
+
+Flags and buckets are as they were at the place that the pipeline has reached. Redis is ahead of that, so its answer is
+rewound by the deltas that are still to come, and then each delta is applied at its place.
+"""
 
 import sys
 from array import array
 from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable, Iterable, Set
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Set
 from dataclasses import dataclass, field
 from itertools import islice
 
 from bitarray import bitarray
 
-from gateway.protocol.events import SegmentChanged
+from gateway.protocol.events import Delta, SegmentChanged
 from gateway.protocol.limits import KIB
-from gateway.protocol.segments import Bucket, Flag, Narrowing, Segment
+from gateway.protocol.segments import Narrowing, Segment
+from gateway.routing.audiences.deltas import segment_moves
 from gateway.routing.audiences.listener import Listener
 from gateway.routing.audiences.roster import Roster
 from gateway.routing.sockets import Socket
+from gateway.routing.turns import run_in_turns
 from gateway.store.audiences.resolver import EVERYONE, resolve_segments
 from gateway.store.script import Scope
 
@@ -23,7 +29,7 @@ from gateway.store.script import Scope
 _BYTES_PER_TENANT, _BYTES_PER_SOCKET = 64 * KIB, 4 * KIB
 _ENTRY_BYTES = 800
 _MOST_RECHECKS = 500
-"""A segment is resolved anew once more users than this have changed in it, or have come or gone."""
+"""A segment is resolved anew once more users than this have come or gone."""
 _MOST_EXPANDED = 16
 _INDEXES_PER_STEP = 50_000
 _BLOOM_BITS = 1 << 17
@@ -31,6 +37,8 @@ _BLOOM_KEYS = _BLOOM_BITS // 16
 """The filter is emptied after this many keys, when its false positives have reached 1.4%."""
 
 MakeAudience = Callable[[Iterable[Socket]], set[Socket]]
+ReadAhead = Callable[[str], Awaitable[Iterable[SegmentChanged]]]
+"""Gives the changes that wait to be routed, up to the one with this stamp at least. It gives none of them twice."""
 
 
 @dataclass(slots=True)
@@ -38,15 +46,18 @@ class _Entry:
     position: int
     """The cache's count of arrivals and departures when this entry was last brought up to date."""
     sockets: set[Socket] = field(default_factory=set)
-    changed: set[int] = field(default_factory=set)
-    """Users who have entered or left it since. Redis is asked about them before its next use."""
     size: int = 0
 
 
 class SegmentCache:
     """Between `prepare` and `trim` it holds all that a batch needs."""
 
-    def __init__(self, attachment: Scope, roster: Roster, capacity: int, make_audience: MakeAudience) -> None:
+    def __init__(
+        self, attachment: Scope, roster: Roster, capacity: int, make_audience: MakeAudience, read_ahead: ReadAhead
+    ) -> None:
+        self._read_ahead = read_ahead
+        self._upcoming: dict[str, list[tuple[Segment, bool, Delta]]] = {}
+        """What the known changes that are still to be applied will do, by their stamps and in their order."""
         self._make_audience = make_audience
         self._attachment = attachment
         self._roster = roster
@@ -68,6 +79,8 @@ class SegmentCache:
         """The last to come or go. An entry looks at them when it is next used, so a connect touches no entry."""
 
     def came_or_went(self, listener: Listener) -> None:
+        if listener.index is None:  # a visitor is in no segment, and gets no message to all
+            return
         self._position += 1
         if self._latest is not None:
             self._latest.append(listener)
@@ -82,12 +95,23 @@ class SegmentCache:
 
     async def prepare(self, narrowings: Iterable[Narrowing], changes: Iterable[SegmentChanged] = ()) -> None:
         self._in_use, self._uncached, self._expanded = {}, {}, {}
-        for change in changes:
-            self._invalidate(change)
+        await run_in_turns(map(self._expect, changes))
         segments = iter({segment for narrowing in narrowings for segment in narrowing.segments})
         per_step = max(1, min(_INDEXES_PER_STEP // (len(self._roster.by_index) + 1), 256))
         while some := [*islice(segments, per_step)]:
             await self._resolve(some)
+
+    def apply(self, change: SegmentChanged) -> Iterator[None]:
+        for segment, enters, delta in self._upcoming.pop(change.stamp):
+            if sockets := self._roster.sockets_at(delta.among(self._roster.by_index.keys())):
+                self._narrowed, self._narrowed_bytes = {}, 0
+                if segment in self._uncached:
+                    self._in_use[segment] = self.members(segment)
+                entry = self._entries.get(segment)
+                if (members := entry.sockets if entry else self._in_use.get(segment)) is not None:
+                    (members.update if enters else members.difference_update)(sockets)
+                    self._measure(segment)
+            yield
 
     def trim(self) -> None:
         if self._in_use or self._uncached:
@@ -100,16 +124,26 @@ class SegmentCache:
     def narrow(self, sockets: Set[Socket], narrowing: Narrowing, team: str | None = None) -> Set[Socket]:
         """If these are a team's whole live audience, naming the `team` lets the result be remembered."""
         if team is None:
-            return self._filter(sockets, narrowing)
+            return narrowing.apply(sockets, self.members)
         known = self._narrowed.get(team)
         if known is not None and (narrowed := known.get(narrowing)) is not None:
             return narrowed
         if self._narrowed_bytes > self._budget or not self._admits((team, narrowing), narrowing.segments):
-            return self._filter(sockets, narrowing)
-        narrowed = self._make_audience(self._filter(sockets, narrowing))
+            return narrowing.apply(sockets, self.members)
+        narrowed = self._make_audience(narrowing.apply(sockets, self.members))
         self._narrowed.setdefault(team, {})[narrowing] = narrowed
         self._narrowed_bytes += _size_of(narrowed)
         return narrowed
+
+    def members(self, segment: Segment) -> set[Socket]:
+        """Of a segment that has been prepared."""
+        if segment in self._in_use:
+            return self._in_use[segment]
+        if segment not in self._expanded:
+            if len(self._expanded) == _MOST_EXPANDED:
+                del self._expanded[next(iter(self._expanded))]
+            self._expanded[segment] = set(self._roster.sockets_at(self._uncached[segment]))
+        return self._expanded[segment]
 
     @property
     def _budget(self) -> int:
@@ -132,52 +166,45 @@ class SegmentCache:
                     self._latest = self._latest or deque(maxlen=_MOST_RECHECKS)
             if entry:
                 self._in_use[segment] = entry.sockets
-        resolved = await resolve_segments(self._attachment, asked)
-        for (segment, users), found in zip(asked.items(), resolved, strict=True):
+        members, stamp = await resolve_segments(self._attachment, asked)
+        resolved = dict(zip(asked, members, strict=True))
+        if stamp and any(segment.lasting for segment in asked):
+            await run_in_turns(map(self._expect, await self._read_ahead(stamp)))
+            await run_in_turns(self._rewind(resolved))
+        for segment, users in asked.items():
+            found = resolved[segment]
             if (sockets := self._in_use.get(segment)) is None:
                 self._uncached[segment] = array("I", found)
                 continue
             sockets.difference_update(self._roster.sockets_at(users or ()))
             sockets.update(self._roster.sockets_at(found))
-            if entry := self._entries.get(segment):
-                self._entry_bytes += (size := _size_of(sockets)) - entry.size
-                entry.size = size
+            self._measure(segment)
+
+    def _expect(self, change: SegmentChanged) -> None:
+        if change.stamp not in self._upcoming:
+            self._upcoming[change.stamp] = [*segment_moves(change.deltas)]
+
+    def _rewind(self, resolved: dict[Segment, set[int]]) -> Iterator[None]:
+        """A user's next change says what they are until then, whether or not Redis had made it when it answered."""
+        for moves in reversed(self._upcoming.values()):
+            for segment, enters, delta in reversed(moves):
+                if (found := resolved.get(segment)) is not None:
+                    (found.difference_update if enters else found.update)(delta.among(self._roster.by_index.keys()))
+                    yield
+
+    def _measure(self, segment: Segment) -> None:
+        if entry := self._entries.get(segment):
+            self._entry_bytes += (size := _size_of(entry.sockets)) - entry.size
+            entry.size = size
 
     def _take_rechecks(self, entry: _Entry) -> list[int]:
+        users = set[int]()
         for listener in islice(reversed(self._latest or ()), self._position - entry.position):
             entry.sockets.discard(listener.socket)
             if listener.index is not None:
-                entry.changed.add(listener.index)
-        users, entry.changed, entry.position = [*entry.changed], set(), self._position
-        return users
-
-    def _filter(self, audience: Set[Socket], narrowing: Narrowing) -> Set[Socket]:
-        for segment in narrowing.only:
-            audience = audience & self._members(segment)
-        for segment in narrowing.unless:
-            if not (members := self._members(segment)).isdisjoint(audience):
-                audience = audience - members
-        return audience
-
-    def _members(self, segment: Segment) -> set[Socket]:
-        if segment in self._in_use:
-            return self._in_use[segment]
-        if segment not in self._expanded:
-            if len(self._expanded) == _MOST_EXPANDED:
-                del self._expanded[next(iter(self._expanded))]
-            self._expanded[segment] = set(self._roster.sockets_at(self._uncached[segment]))
-        return self._expanded[segment]
-
-    def _invalidate(self, change: SegmentChanged) -> None:
-        local = None if change.indexes is None else self._roster.by_index.keys() & change.indexes
-        segments: list[Segment] = [Bucket(change.name, name) for name in change.buckets] or [Flag(change.name)]
-        for segment in segments:
-            if entry := self._entries.get(segment):
-                entry.changed |= local or set()
-                if local is None or len(entry.changed) > _MOST_RECHECKS:
-                    self._evict(segment)
-        if local is None or local:
-            self._narrowed, self._narrowed_bytes = {}, 0
+                users.add(listener.index)
+        entry.position = self._position
+        return [*users]
 
     def _evict_outdated(self) -> None:
         """The least recently used entry is also the one that is furthest behind."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from operator import itemgetter
 
@@ -10,6 +10,7 @@ from gateway.protocol import frames
 from gateway.protocol.cursors import Cursor
 from gateway.protocol.frames import Payload
 from gateway.protocol.messages import Message
+from gateway.protocol.segments import Narrowing, Segment
 from gateway.routing.audiences.deltas import AccessHistory
 from gateway.routing.audiences.listener import Listener
 from gateway.routing.audiences.recipients import RecipientRule
@@ -31,6 +32,10 @@ class ReplayRange:
     answer: Payload | None
     """Set if it is catching up on some teams only: the `ok` that follows."""
     history: AccessHistory = field(default_factory=AccessHistory)
+    segments_at_end: dict[Segment, bool] = field(default_factory=dict)
+    """The flags and buckets that its user has entered or left since `end`, with whether they were in them there."""
+    segment_floor: int = 0
+    """Up to this seq, `history` may lack changes of flags and buckets."""
     finished: asyncio.Event | None = None
     unchecked: Collection[str] = ()
     """Teams of its subscription that it heard already, in which no message of the range has been found so far."""
@@ -53,17 +58,22 @@ class ReplayRange:
 
 
 class _PastAudiences:
-    """The audiences of a page's teams, among some sockets, as they were at one message after another."""
+    """The audiences of a page's teams and segments, among some sockets, as they were at one message after another."""
 
-    def __init__(self, messages: list[Message]) -> None:
+    def __init__(self, messages: list[Message], segments: SegmentCache) -> None:
         self.by_team: dict[str, set[Socket]] = {team: set() for message in messages for team in message.teams}
         self.in_range = set[Socket]()
+        self._segments = segments
+        self._named = lasting_segments(messages)
+        self._flipped: defaultdict[Segment, set[Socket]] = defaultdict(set)
+        """The sockets whose users were in the segment and are not now, or the reverse."""
         self._changes: list[tuple[int, set[Socket], Socket, bool]] = []
         """After which seq a socket enters or leaves which audience. The next is last."""
 
     def fill(self, ranges: Iterable[tuple[ReplayRange, Collection[str]]]) -> Iterator[None]:
         """Takes each range with the teams that count for it."""
         changes, named = self._changes, set(self.by_team)
+        moves: defaultdict[Segment, list[tuple[int, Socket, bool]]] = defaultdict(list)
         for owed, teams in ranges:
             socket = owed.listener.socket
             changes += (owed.start.seq, self.in_range, socket, True), (owed.end.seq, self.in_range, socket, False)
@@ -71,15 +81,64 @@ class _PastAudiences:
             for team in at_start:
                 self.by_team[team].add(socket)
             changes += ((seq, self.by_team[team], socket, reads) for seq, team, reads in later)
+            if self._named:
+                for seq, segment, enters in owed.history.segment_changes(self._named):
+                    moves[segment].append((seq, socket, enters))
+                for segment in self._named.intersection(owed.segments_at_end):
+                    moves[segment].append((owed.end.seq, socket, not owed.segments_at_end[segment]))
             yield
+        backwards = []
+        for segment, own in moves.items():
+            members, flipped = self._segments.members(segment), self._flipped[segment]
+            # Backwards from the present, because a change in the middle of the history may be forgotten.
+            for seq, socket, enters in reversed(own):
+                backwards.append((seq, flipped, socket, socket in flipped))
+                (flipped.add if enters == (socket in members) else flipped.discard)(socket)
+            yield
+        changes += reversed(backwards)
         changes.sort(key=itemgetter(0))
         changes.reverse()
+
+    def narrow(self, sockets: Set[Socket], narrowing: Narrowing, _team: str | None) -> Set[Socket]:
+        def members_of(segment: Segment) -> Set[Socket]:
+            members, flipped = self._segments.members(segment), self._flipped.get(segment)
+            return (sockets & members) ^ flipped if flipped else members
+
+        return narrowing.apply(sockets, members_of)
 
     def move_to(self, seq: int) -> Iterator[None]:
         while self._changes and self._changes[-1][0] < seq:
             _, audience, socket, enters = self._changes.pop()
             (audience.add if enters else audience.discard)(socket)
             yield
+
+
+def lasting_segments(messages: Iterable[Message]) -> set[Segment]:
+    narrowings = {message.narrowing for message in messages if message.narrowing}
+    return {segment for narrowing in narrowings for segment in narrowing.lasting}
+
+
+def find_unjudged(
+    roster: Roster,
+    segments: SegmentCache,
+    ranges: list[ReplayRange],
+    first: int,
+    messages: list[Message],
+    floors: Mapping[Segment, int],
+    found: set[ReplayRange],
+) -> Iterator[None]:
+    """Adds to `found` the ranges with a message that depends on a forgotten change of a flag or bucket."""
+    past = _PastAudiences(messages, segments)
+    yield from past.fill((owed, {*owed.teams, *owed.unchecked}) for owed in ranges)
+    rule = RecipientRule(past.by_team.__getitem__, roster, lambda sockets, *_: sockets)
+    by_socket = {owed.listener.socket: owed for owed in ranges}
+    for place, message in enumerate(messages, first):
+        yield from past.move_to(place)
+        if message.narrowing and any(place <= floors.get(segment, 0) for segment in message.narrowing.segments):
+            for via, sockets, skipped in (yield from rule.unite(message)):
+                reached = map(by_socket.__getitem__, past.in_range.intersection(sockets).difference(skipped))
+                found.update(owed for owed in reached if place <= owed.segment_floor and (via or not owed.answer))
+        yield
 
 
 def route_page(
@@ -96,11 +155,11 @@ def route_page(
         served = [owed for owed in served if not owed.incomplete]
     if checking := [owed for owed in served if owed.unchecked]:
         yield from _check_page(roster, segments, checking, first, messages)
-    past = _PastAudiences(messages)
+    past = _PastAudiences(messages, segments)
     yield from past.fill((owed, owed.teams) for owed in served)
     subscribing = {owed.listener.socket: owed for owed in served if owed.answer}
 
-    rule = RecipientRule(past.by_team.__getitem__, roster, segments, is_live=False)
+    rule = RecipientRule(past.by_team.__getitem__, roster, past.narrow)
     for place, message in enumerate(messages, first):
         yield from past.move_to(place)
         parts = rule.of_one_target(message) or (yield from rule.unite(message))
@@ -130,9 +189,9 @@ def _replay_page(
     payloads: dict[Socket, list[Payload]],
 ) -> Iterator[None]:
     """Gives each socket all the messages of its one team, and notes if it could not read the team at one of them."""
-    past = _PastAudiences(messages)
+    past = _PastAudiences(messages, segments)
     yield from past.fill((owed, owed.teams) for owed in replaying)
-    rule = RecipientRule(past.by_team.__getitem__, roster, segments, is_live=False)
+    rule = RecipientRule(past.by_team.__getitem__, roster, past.narrow)
     by_team: defaultdict[str, dict[Socket, ReplayRange]] = defaultdict(dict)
     for owed in replaying:
         [team] = owed.teams
@@ -154,9 +213,9 @@ def _check_page(
     roster: Roster, segments: SegmentCache, checking: list[ReplayRange], first: int, messages: list[Message]
 ) -> Iterator[None]:
     """Moves each team that had a message for the socket from `unchecked` to `behind`."""
-    past = _PastAudiences(messages)
+    past = _PastAudiences(messages, segments)
     yield from past.fill((owed, owed.unchecked) for owed in checking)
-    rule = RecipientRule(past.by_team.__getitem__, roster, segments, is_live=False)
+    rule = RecipientRule(past.by_team.__getitem__, roster, past.narrow)
     found: dict[Socket, set[str]] = {owed.listener.socket: set() for owed in checking}
     for place, message in enumerate(messages, first):
         yield from past.move_to(place)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -15,14 +15,14 @@ from gateway.protocol.frames import Payload
 from gateway.protocol.messages import Message
 from gateway.routing import metrics
 from gateway.routing.audiences.cache import Audiences
-from gateway.routing.audiences.deltas import AccessHistory
+from gateway.routing.audiences.deltas import AccessHistory, segment_moves
 from gateway.routing.audiences.listener import Listener, frozen
 from gateway.routing.catchup.gaps import gap, team_gap
-from gateway.routing.catchup.ranges import ReplayRange, route_page
+from gateway.routing.catchup.ranges import ReplayRange, find_unjudged, lasting_segments, route_page
 from gateway.routing.settings import RoutingSettings
 from gateway.routing.sockets import Socket
 from gateway.routing.visitors import ReplayPace
-from gateway.store.messages.log import read_deltas, read_page
+from gateway.store.messages.log import read_deltas, read_page, read_segment_floors
 from gateway.store.presence.attachment import Attachment
 
 _USERS_PER_READ = 1000
@@ -117,6 +117,14 @@ class Replay:
             if owed.finished:
                 owed.finished.set()
 
+    def note_segments(self, deltas: list[Delta]) -> Iterator[None]:
+        """A page is judged by the flags and buckets of the pipeline's place, so each range notes what has changed."""
+        for segment, enters, delta in segment_moves(deltas) if self.ranges else ():
+            for socket in self._roster.sockets_at(delta.among(self._roster.by_index.keys())):
+                if owed := self.ranges.get(socket):
+                    owed.segments_at_end.setdefault(segment, not enters)
+            yield
+
     async def wait_for(self, socket: Socket) -> None:
         """Until the socket is owed nothing."""
         if owed := self.ranges.get(socket):
@@ -155,8 +163,9 @@ class Replay:
             return
         # A user's floor, below which their deltas are forgotten, only rises. So the last page's covers the whole read.
         self._delta_read = None
-        for ranges, floor in zip(read.by_index.values(), page.floors, strict=True):
+        for ranges, floor, segment_floor in zip(read.by_index.values(), page.floors, page.segment_floors, strict=True):
             for owed in filter(self._is_current, ranges):
+                owed.segment_floor = segment_floor
                 if owed.start.seq < floor:
                     self._give_up(owed, "expired")
                 else:
@@ -208,11 +217,20 @@ class Replay:
         messages: list[Message] = []
         await self._pace(map(messages.extend, map(Logged.messages, events)))
         await self._segments.prepare({message.narrowing for message in messages if message.narrowing})
+        await self._expire_unjudged(served, events[0].first, messages)
+        served = [*filter(self._is_current, served)]
         payloads: defaultdict[Socket, list[Payload]] = defaultdict(list)
         await self._pace(route_page(self._roster, self._segments, served, events[0].first, messages, payloads))
         self._segments.trim()
         reached = Cursor(events[-1].epoch, events[-1].last, events[-1].tag)
         await self._pace(map(partial(self._send, payloads, reached), served))
+
+    async def _expire_unjudged(self, served: list[ReplayRange], first: int, messages: list[Message]) -> None:
+        doubtful = [owed for owed in served if owed.start.seq < owed.segment_floor]
+        if doubtful and (floors := await read_segment_floors(self._attachment, lasting_segments(messages))):
+            found = set[ReplayRange]()
+            await self._pace(find_unjudged(self._roster, self._segments, doubtful, first, messages, floors, found))
+            await self._pace(map(partial(self._give_up, reason="expired"), filter(self._is_current, found)))
 
     def _send(self, by_socket: dict[Socket, list[Payload]], reached: Cursor, owed: ReplayRange) -> None:
         if not self._is_current(owed):

@@ -13,6 +13,7 @@ from gateway.routing import metrics
 from gateway.routing.audiences.cache import Audiences
 from gateway.routing.audiences.recipients import Copies, Parts, RecipientRule
 from gateway.routing.catchup.gaps import gap
+from gateway.routing.catchup.replay import Replay
 from gateway.routing.order.access import AccessUpdates
 from gateway.routing.order.batch import Batch, Checkpoint
 from gateway.routing.sockets import Fanout, Socket
@@ -41,12 +42,20 @@ class Observer(Protocol):
 
 class Delivery:
     def __init__(
-        self, attachment: Attachment, audiences: Audiences, access: AccessUpdates, observer: Observer, fanout: Fanout
+        self,
+        attachment: Attachment,
+        audiences: Audiences,
+        access: AccessUpdates,
+        replay: Replay,
+        observer: Observer,
+        fanout: Fanout,
     ) -> None:
         self.cursor = str(attachment.seen.cursor)
         """Every durable message up to here has been queued for the live sockets."""
         self._attachment = attachment
-        self._rule = RecipientRule(audiences.of, audiences.roster, audiences.segments, is_live=True)
+        self._rule = RecipientRule(audiences.of, audiences.roster, audiences.segments.narrow)
+        self._segments = audiences.segments
+        self._replay = replay
         self._access = access
         self._observer = observer
         self._fanout = fanout
@@ -107,12 +116,15 @@ class Delivery:
                     self._fanout.broadcast(sockets, frames.typing(item.team, item.user), skipped)
             case Checkpoint():
                 self._fanout.broadcast(self._rule.roster.sockets, frames.pong(self.cursor))
-            case events.AccessChanged() | events.Kicked() | events.Withdrawn():
+            case events.AccessChanged() | events.SegmentChanged() | events.Kicked() | events.Withdrawn():
                 if item.previous != seen.change:
                     raise Restarted("Redis has lost changes of access.")
                 seen.change = item.stamp
                 if isinstance(item, events.Kicked):
                     yield from self._kick(item.user)
+                elif isinstance(item, events.SegmentChanged):
+                    yield from self._segments.apply(item)
+                    yield from self._replay.note_segments(item.deltas)
                 elif isinstance(item, events.AccessChanged) and not seen.stale:
                     yield from self._observer.apply(item)
                     yield from self._access.apply(item.deltas)

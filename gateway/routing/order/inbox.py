@@ -30,6 +30,8 @@ class Inbox:
         self.chunks: deque[tuple[list[bytes], float]] = deque()
         """The payloads in their order, cut into chunks, each with the time at which its first arrived."""
         self.size = 0
+        self.dropped = 0
+        """How many payloads came before the first that it holds."""
         self.failure: Unavailable | None = None
         self._backlog = backlog
         self._newest: list[bytes] = []
@@ -62,6 +64,7 @@ class Inbox:
         """Removes the first so many payloads of `oldest`."""
         payloads = self.oldest
         size = sum(map(len, payloads[:count])) + count * _ITEM_OVERHEAD
+        self.dropped += count
         self.size -= size
         self._backlog.size -= size
         del payloads[:count]
@@ -69,6 +72,16 @@ class Inbox:
             self._room = 0
         if not payloads:
             self.chunks.popleft()
+
+    def peek(self, position: int) -> list[bytes]:
+        """The rest of the chunk of the payload before which so many have come. It is empty if that is yet to come."""
+        position -= self.dropped
+        for payloads, _ in self.chunks:
+            if position < len(payloads):
+                return payloads[position:]
+            position -= len(payloads)
+        self._room = 0  # only a new chunk ends a `wait`
+        return []
 
     def check(self) -> None:
         """Raises what ended this inbox, if anything has."""

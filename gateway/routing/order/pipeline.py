@@ -26,6 +26,7 @@ from gateway.routing.order.batch import Batch
 from gateway.routing.order.delivery import Delivery, Observer, Restarted
 from gateway.routing.order.inbox import Inbox
 from gateway.routing.order.lobby import Lobby
+from gateway.routing.order.lookahead import Lookahead
 from gateway.routing.order.lookups import Lookup, Lookups
 from gateway.routing.settings import RoutingSettings
 from gateway.routing.sockets import Fanout, Socket
@@ -84,13 +85,16 @@ class Pipeline:
         self.roster = Roster()
         self.stale = bool(attachment.seen.stale)
         """Its access is not to be believed, so no socket hears any team."""
-        self.audiences = Audiences(attachment, self.roster, tenant.settings.cache_size, tenant.fanout.audience)
+        self._lookahead = Lookahead(inbox, attachment.seen)
+        self.audiences = Audiences(
+            attachment, self.roster, tenant.settings.cache_size, tenant.fanout.audience, self._lookahead.read
+        )
         self.settings = tenant.settings
         self._tenant = tenant
         self._lookups = Lookups(tenant.lobby, attachment, self.roster, self._admit, tenant.settings)
         self._access = AccessUpdates(self.audiences, self._lookups, tenant.fanout, observer.end_lost)
-        self._delivery = Delivery(attachment, self.audiences, self._access, observer, tenant.fanout)
         self.replay = Replay(attachment, self.audiences, tenant.settings, tenant.replay_pace, inbox.wake)
+        self._delivery = Delivery(attachment, self.audiences, self._access, self.replay, observer, tenant.fanout)
         self._admissions = Admissions(
             tenant.lobby, attachment.seen, self.audiences, self._access, self.replay, observer
         )
@@ -224,6 +228,7 @@ class Pipeline:
         while missing:
             await audiences.pace(await audiences.resolve(missing))
         if batch.narrowings or batch.segment_changes:
+            self._lookahead.note(batch.segment_changes)
             await audiences.segments.prepare(batch.narrowings, batch.segment_changes)
         if self.stale and batch.teams:
             metrics.DROPS.labels("stale").inc(

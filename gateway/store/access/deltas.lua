@@ -2,12 +2,13 @@
 local AccessLog = include('access/access_log')
 local Budget = include('budget')
 local History = include('access/history')
+local Tenant = include('tenant')
 local Deltas = {}
 
-local ADDS = {gained = true, writable = true}
+local ADDS = {gained = true, writable = true, entered = true}
 local deltas, latest, was_adding = {}, {}, nil
 
--- `who` is a list of indexes, or a bitmap. Teams with the same users share one delta.
+-- `who` is a list of indexes, or a bitmap. Teams, or segments, with the same users share one delta.
 function Deltas.add(kind, team, who)
   if #who == 0 then return end
   local listed, bitmap = type(who) == 'table' and table.concat(who, ' ') or '', type(who) == 'string' and who or ''
@@ -32,6 +33,15 @@ function Deltas.announce(is_removal)
   end
   if #of_reading > 0 then AccessLog.append(of_reading) end
   History.emit_change('access', is_removal, deltas)
+end
+
+-- In place of `announce`, for a script that changes flags or buckets. It sends nothing if nothing has changed.
+function Deltas.announce_segments()
+  if #deltas == 0 then return end
+  local first = deltas[1][2][1]
+  AccessLog.append(deltas, string.match(first, '^bucket:[^=]*') or first)
+  History.emit_change('segment', false, deltas)
+  Tenant.save({segment_change = Tenant.record.change})
 end
 
 return Deltas

@@ -1,7 +1,8 @@
 -- Finds the users in args.segments, as far as its budget allows. Each is a `Segment`; a lasting one may have `among`,
 -- the only indexes to look at. Otherwise the answer is limited to the bitmap ARGV[2] or the users of args.attachment.
 -- args.resume  how far the last call got with the first of them
--- Returns {where to resume the last segment or 0, then per segment what `intersect` gives}.
+-- Returns {where to resume the last segment or 0, the stamp of the last change of a segment, then per segment
+-- what `intersect` gives}.
 local Attachment = include('presence/attachment')
 local Bits = include('bits')
 local Buckets = include('segments/buckets')
@@ -34,13 +35,7 @@ function kinds.bucket(segment)
   local code = Buckets.code_of(experiment, segment.name)
   if not code then return {{}} end
   if segment.among then return {Bits.where(segment.among, Buckets.read_codes(experiment, segment.among), code)} end
-  local planes, bits = Buckets.planes_of(experiment), {}
-  for plane in ipairs(planes) do bits[plane] = Buckets.bit_of(code, plane) end
-  Indexes.combine('AND', Resolver.SCRATCH, unpack(Bits.where(planes, bits, 1)))
-  local unset = Bits.where(planes, bits, 0)
-  if #unset == 0 then return Resolver.intersect(Resolver.SCRATCH, within) end
-  Indexes.combine('OR', SPARE, unpack(unset))
-  Indexes.subtract(SPARE, Resolver.SCRATCH, SPARE)
+  Buckets.collect(experiment, code, SPARE)
   return Resolver.intersect(SPARE, within)
 end
 
@@ -70,11 +65,11 @@ function kinds.near(segment, from)
   return {found}
 end
 
-local resolved = {0}
+local resolved = {0, Tenant.record and Tenant.record.segment_change or ''}
 for i, segment in ipairs(args.segments) do
   local found, resume = {{}}, nil
   if Tenant.record then found, resume = kinds[segment.kind](segment, i == 1 and args.resume or 0) end
-  resolved[1], resolved[i + 1] = resume or 0, found
+  resolved[1], resolved[i + 2] = resume or 0, found
   if Budget.is_spent() then break end
 end
 call('DEL', Resolver.SCRATCH, SPARE, MASK)

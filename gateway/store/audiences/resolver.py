@@ -26,6 +26,12 @@ class Profile(NamedTuple):
     """False if they have more than were asked for."""
 
 
+class ResolvedSegments(NamedTuple):
+    members: list[set[int]]
+    stamp: str
+    """Of the last change of a flag or bucket that they may show. Empty if there has been none."""
+
+
 _RESOLVE = Script[list[list[Any]]]("audiences/resolve")
 _RESOLVE_SEGMENTS = Script[list[Any]]("audiences/resolve_segments")
 _NAMES = Script("audiences/names", list[str])
@@ -48,18 +54,18 @@ async def resolve_some(attachment: Scope, teams: Sequence[str]) -> list[list[Any
 
 async def resolve_segments(
     scope: Scope, asked: Mapping[Segment, list[int] | None], within: Collection[int] | None = None
-) -> list[set[int]]:
+) -> ResolvedSegments:
     """The indexes in each segment: of up to 1,000 given for it, else of those `within`, or an attachment's own."""
     mask = () if within is None else (to_bitmap(within).tobytes(),)
     queries = [msgspec.to_builtins(segment) | ({"among": among} if among else {}) for segment, among in asked.items()]
     resolved: list[set[int]] = [set() for _ in queries]
-    done = resume = 0
+    done, resume, stamp = 0, 0, b""
     while rest := queries[done : done + _SEGMENTS_PER_CALL]:
-        resume, *replies = await scope.run(_RESOLVE_SEGMENTS, {"segments": rest, "resume": resume}, *mask)
+        resume, stamp, *replies = await scope.run(_RESOLVE_SEGMENTS, {"segments": rest, "resume": resume}, *mask)
         for position, reply in enumerate(replies, done):
             resolved[position].update(decode_indexes(reply))
         done += len(replies) - bool(resume)
-    return resolved
+    return ResolvedSegments(resolved, stamp.decode())
 
 
 def to_bitmap(indexes: Collection[int], least_bits: int = 0) -> bitarray:

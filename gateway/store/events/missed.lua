@@ -72,6 +72,19 @@ local function take_indexes(ids, unknown)
   return indexes
 end
 
+-- `segment` is a flag or a bucket, and says whether it is one of `only`.
+local function narrow(recipients, segment)
+  if segment.kind == 'flag' then
+    return Indexes.narrow(recipients, include('segments/flags').key(segment.name), segment.only)
+  end
+  local Buckets, users = include('segments/buckets'), key('scratch')
+  local experiment = Buckets.load_experiment(segment.experiment)
+  local code = Buckets.code_of(experiment, segment.name)
+  if code then Buckets.collect(experiment, code, users) end
+  Indexes.narrow(recipients, users, segment.only)
+  call('DEL', users)
+end
+
 -- Turns a slice of the job's targets into recipients. Returns whether all have been.
 function Missed.copy_recipients(job)
   local targets, recipients = job.targets, Missed.recipients_key(job.name)
@@ -90,7 +103,13 @@ function Missed.copy_recipients(job)
   end
   if #targets.teams == 0 then Indexes.add(recipients, take_indexes(targets.users, job.unknown)) end
   if #targets.teams + #targets.users == 0 then Indexes.remove(recipients, take_indexes(targets.exclude, {})) end
-  if #targets.teams + #targets.users + #targets.exclude == 0 then job.targets = nil end
+  if #targets.teams + #targets.users + #targets.exclude > 0 then return false end
+  local segments = targets.segments or {}
+  while #segments > 0 and not Budget.is_spent(COPY_OVERDRAFT) do
+    if segments[#segments].only then job.unknown = {} end -- a user who was never named is in no segment
+    narrow(recipients, table.remove(segments))
+  end
+  if #segments == 0 then job.targets = nil end
   return not job.targets
 end
 

@@ -53,7 +53,7 @@ _REMOVE = Script("events/missed_remove", int)
 def describe(message: Message) -> Job:
     """The job of a message that is about to be published."""
     fields = {"message_id": message.id} | ({} if len(message.data) > _LARGEST_DATA else {"data": message.data})
-    job = {
+    job: Job = {
         "name": f"{time.time_ns():x}{secrets.token_hex(4)}",  # jobs that are due together are taken by name
         "fields": msgspec.json.encode(fields)[1:-1].decode(),
         "confirm_ms": int(CONFIRM_SECONDS * 1000),
@@ -66,7 +66,16 @@ def describe(message: Message) -> Job:
     }
     if message.author:
         job["author"] = message.author
-    return job | {"narrowing": msgspec.to_builtins(message.narrowing)} if message.narrowing else job
+    if narrowing := message.narrowing:
+        # Flags and buckets are applied in the step that publishes. The others take too long, and follow the clock.
+        job["targets"]["segments"] = [
+            msgspec.to_builtins(segment) | {"only": only}
+            for only, side in ((True, narrowing.only), (False, narrowing.unless))
+            for segment in side & narrowing.lasting
+        ]
+        if (rest := Narrowing(narrowing.only - narrowing.lasting, narrowing.unless - narrowing.lasting)).segments:
+            job["narrowing"] = msgspec.to_builtins(rest)
+    return job
 
 
 async def report_offline(scope: Scope, jobs: Iterable[Job]) -> None:

@@ -1,18 +1,23 @@
 """The log of durable messages, and the access log beside it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
 from gateway.protocol.cursors import Cursor
 from gateway.protocol.events import Delta, Logged
+from gateway.protocol.segments import Segment
 from gateway.store.script import Scope, Script
+from gateway.store.slices import batches
+
+_SEGMENTS_PER_CALL = 1000
 
 _POSITION = Script("messages/position", Cursor)
 _RETAIN = Script("messages/retain", bool)
 _READ = Script[list[Any]]("messages/read")
 _READ_DELTAS = Script[list[Any]]("messages/read_deltas")
+_SEGMENT_FLOORS = Script[list[int]]("messages/segment_floors")
 _LOGGED = msgspec.msgpack.Decoder(Logged)
 _DELTAS = msgspec.msgpack.Decoder(list[Delta])
 
@@ -27,6 +32,8 @@ class DeltaPage(NamedTuple):
     """Each with the seq of the message before it."""
     floors: list[int]
     """For each user asked about: their cursors before this seq have expired."""
+    segment_floors: list[int]
+    """For each of them: up to this seq, changes of their flags and buckets may be forgotten."""
     next: str
 
 
@@ -55,12 +62,21 @@ def parse_entry(packed: bytes) -> Logged | None:
 
 
 async def read_deltas(attachment: Scope, start: str, last: int, indexes: Sequence[int]) -> DeltaPage:
-    """Who gained and lost teams. `start` is a seq, or the `next` of the page before."""
-    following, floors, *entries = await attachment.run(_READ_DELTAS, {"from": start, "last": last, "indexes": indexes})
+    """Who gained and lost teams, flags and buckets. `start` is a seq, or the `next` of the page before."""
+    args = {"from": start, "last": last, "indexes": indexes}
+    following, floors, segment_floors, *entries = await attachment.run(_READ_DELTAS, args)
     pairs = zip(entries[::2], entries[1::2], strict=True)
-    return DeltaPage(
-        [(int(seq), delta) for seq, packed in pairs for delta in _DELTAS.decode(packed)], floors, following.decode()
-    )
+    deltas = [(int(seq), delta) for seq, packed in pairs for delta in _DELTAS.decode(packed)]
+    return DeltaPage(deltas, floors, segment_floors, following.decode())
+
+
+async def read_segment_floors(scope: Scope, segments: Iterable[Segment]) -> dict[Segment, int]:
+    """The flags and buckets of which changes are forgotten, each with the seq up to which they are."""
+    found: dict[Segment, int] = {}
+    for batch in batches([*segments], _SEGMENTS_PER_CALL):
+        floors = await scope.run(_SEGMENT_FLOORS, {"segments": [*map(str, batch)]})
+        found.update((segment, floor) for segment, floor in zip(batch, floors, strict=False) if floor)
+    return found
 
 
 async def set_retention(scope: Scope, ms: int | None, messages: int | None, size: int | None) -> None:

@@ -1,5 +1,5 @@
 -- A page of the access log for args.attachment, from the id args.from to the seq args.last.
--- Returns {the id to go on from or '', the floor of each of args.indexes, then the seq and the deltas of each entry}.
+-- Returns {the id to go on from or '', the two floors of each of args.indexes, then each entry's seq and deltas}.
 local AccessLog = include('access/access_log')
 local Attachment = include('presence/attachment')
 

@@ -32,7 +32,7 @@ _CLEAR_FLAG = Script("segments/flag", int)
 _ASSIGN = Script("segments/assign", list[str], grows=True)
 _UNASSIGN = Script("segments/assign", list[str])
 _MEMBERSHIPS = Script("segments/memberships", list[str])
-_DROP = Script("segments/drop", bool)
+_DROP = Script("segments/drop", int)
 _CATALOGUE = Script[list[Any]]("segments/catalogue")
 _SET_PLACE = Script("segments/move", bool, grows=True)
 _CLEAR_PLACE = Script("segments/move", bool)
@@ -42,9 +42,8 @@ _PLACE = Script[Place | None]("segments/place", Place | None)  # type: ignore[ar
 async def narrow(scope: Scope, indexes: set[int], narrowing: Narrowing) -> set[int]:
     """Those of the users who pass the narrowing."""
     asked = dict.fromkeys(narrowing.segments)
-    members = dict(zip(asked, await resolve_segments(scope, asked, within=indexes), strict=True))
-    only, unless = ([members[segment] for segment in side] for side in (narrowing.only, narrowing.unless))
-    return indexes.intersection(*only).difference(*unless)
+    members = dict(zip(asked, (await resolve_segments(scope, asked, within=indexes)).members, strict=True))
+    return {*narrowing.apply(indexes, members.__getitem__)}
 
 
 async def change_flag(scope: Scope, flag: str, users: list[str], on: bool) -> None:
@@ -75,7 +74,9 @@ async def memberships(scope: Scope, subject: Mapping[str, str], users: list[str]
 
 
 async def drop(scope: Scope, subject: Mapping[str, str]) -> None:
-    await scope.run(_DROP, subject)
+    code = 1
+    while code:
+        code = await scope.run(_DROP, {**subject, "from": code})
 
 
 async def count_flags(scope: Scope, only: str | None = None) -> dict[str, int]:

@@ -28,5 +28,6 @@ return Once.run(function()
     assigned[position] = experiment.buckets[new[i]] or ''
   end
   Buckets.write_codes(experiment, indexes, old, new)
+  if #indexes > 0 then include('access/deltas').announce_segments() end
   return assigned
 end)

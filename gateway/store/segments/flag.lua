@@ -6,6 +6,8 @@ local Users = include('segments/users')
 
 return Once.run(function()
   local indexes, _, done = Users.index(args.on)
-  if Tenant.record then Flags.change(args.flag, indexes, args.on) end
+  if not Tenant.record then return done end
+  Flags.change(args.flag, indexes, args.on)
+  include('access/deltas').announce_segments()
   return done
 end)

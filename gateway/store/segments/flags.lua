@@ -1,9 +1,9 @@
 -- A flag is a set of indexes. The hash `flags` names those that anyone has, with how many do.
+-- A script that changes one ends with `Deltas.announce_segments`.
 local Bits = include('bits')
 local Epochs = include('epochs')
 local Growth = include('segments/growth')
 local Indexes = include('indexes')
-local Tenant = include('tenant')
 local Flags = {}
 
 function Flags.key(flag)
@@ -11,6 +11,7 @@ function Flags.key(flag)
 end
 
 function Flags.drop(flag)
+  include('access/deltas').add('left', 'flag:' .. flag, Indexes.snapshot(Flags.key(flag)))
   call('HDEL', Epochs.key('flags'), flag)
   call('UNLINK', Flags.key(flag))
 end
@@ -27,8 +28,8 @@ function Flags.change(flag, indexes, on)
   else
     Indexes.remove(name, changed)
   end
+  include('access/deltas').add(on and 'entered' or 'left', 'flag:' .. flag, changed)
   if call('HINCRBY', Epochs.key('flags'), flag, on and #changed or -#changed) <= 0 then Flags.drop(flag) end
-  Tenant.emit('segment', flag, {}, changed)
 end
 
 return Flags

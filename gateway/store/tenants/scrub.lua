@@ -38,6 +38,7 @@ repeat
   cursor = page[1]
   if cursor == '0' then kind = kind == 'flags' and 'experiments' end
 until not kind or Budget.is_spent()
+include('access/deltas').announce_segments()
 
 if kind then call('HSET', UNSCRUBBED, index, kind .. ' ' .. cursor) else call('HDEL', UNSCRUBBED, index) end
 return reply(not exists(UNSCRUBBED))
