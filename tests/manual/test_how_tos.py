@@ -136,10 +136,10 @@ async def test_node_publishes_to_a_browser_through_nginx(keeps_prefix, tmp_path,
         await eventually(lambda: is_listening(port))
         await page.route("**/token", lambda route: route.fulfill(json={"token": next(unused)}))
         await page.goto(site)
-        await expect(page.locator("body")).to_have_attribute("data-state", "open")
+        await expect(page.locator("body")).to_have_attribute("data-status", "forbidden")
         for script in "durable.js", "durable.js", "live.js", "bot.js":
             await run_node(script)
-        await expect(page.locator("li")).to_have_text(["Deployed", "Build at 80%"])
+        await expect(page.locator("li")).to_have_text(["Deployed", "Build at 80%", "Hello from Node"])
 
         await page.goto(f"{site}/gateway/#key={API_KEY}")
         await expect(page.locator("#teams td").first).to_have_text("eng")
