@@ -10,7 +10,7 @@ from loadtest.outbox.speed import follow
 from loadtest.scale.access import access, large
 from loadtest.scale.answers import answers
 from loadtest.scale.compression import compression
-from loadtest.scale.crowds import broadcast, move, resume, tenants
+from loadtest.scale.crowds import broadcast, move, resume, tenants, visitors
 from loadtest.scale.segments import segments
 from loadtest.scale.tabs import here, missed, subscriber
 
@@ -18,7 +18,7 @@ SCENARIOS = {
     scenario.__name__: scenario
     for scenario in (
         *(access, large, segments, follow),
-        *(broadcast, resume, move, tenants),
+        *(broadcast, resume, move, tenants, visitors),
         *(subscriber, here, missed, compression, answers),
     )
 }
@@ -33,8 +33,8 @@ def scale(*scenarios: str, share: PositiveFloat = 1, out: Path = OUT) -> None:
     Parameters
     ----------
     scenarios
-        access, large, segments, follow, broadcast, resume, move, tenants, subscriber, here, missed, compression,
-        answers, or all, which is the default.
+        access, large, segments, follow, broadcast, resume, move, tenants, visitors, subscriber, here, missed,
+        compression, answers, or all, which is the default.
     share
         Of each scenario's full size and duration.
     out

@@ -11,10 +11,10 @@ import numpy as np
 from loadtest.generator.bench import helper_processes
 from loadtest.generator.check import check
 from loadtest.generator.crowd import Crowd
-from loadtest.generator.model import Integers
+from loadtest.generator.model import Client, Integers
 from loadtest.generator.publisher import publish, raw_feed
 from loadtest.generator.stage import staged
-from loadtest.generator.wire import FIRST_NUMBER, MARK, Handshake, message
+from loadtest.generator.wire import END_OF_HEADERS, FIRST_NUMBER, MARK, Handshake, message, request, upgrade
 from loadtest.generator.workloads import WORKLOADS, Workload
 from loadtest.measuring.machine import require
 from loadtest.measuring.meter import resident_bytes
@@ -23,6 +23,7 @@ from loadtest.measuring.tables import Row, Table, percentiles
 SOCKETS_PER_RECEIVER = 15_000
 PATIENCE_SECONDS = 120
 RESUME_SECONDS = 10
+VISITOR_BYTES = 3 * 1024
 
 _crowd: Crowd  # in each receiving process of `broadcast`
 
@@ -182,6 +183,40 @@ def tenants(share: float) -> Iterator[Table]:
         crowd.connect(map(node.handshake, stage.model.clients))
         yield "idle", [without_sockets, watch()]
         yield "after a restart of Redis", [restart(keeps_data=True), restart(keeps_data=False)]
+
+
+def visitors(share: float) -> Iterator[Table]:
+    """15,000 visitors of one team take all that a node allows them, on each transport. Then 100 users connect."""
+    count, users, team, rows = max(2, ceil(15_000 * share)), ceil(100 * share), "public:status", list[Row]()
+    auth = request(op="auth", tenant="acme", subscribe={"teams": [team]})
+    handshakes = {
+        "WebSocket": [(upgrade("/ws"), END_OF_HEADERS), (auth, b'"welcome"')],
+        "SSE": [(f"GET /sse?tenant=acme&team={team} HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n".encode(), b'"welcome"')],
+    }
+    for transport, handshake in handshakes.items():
+        with staged(sockets=count + users) as stage:
+            tenant, redis = stage.backend.tenant("acme"), stage.redis.client
+            tenant.add(team, range(users))
+            node = stage.node("--public-prefix", "public:", "--max-visitors", count)
+            crowd = stage.crowd(node)
+            crowd.connect([handshake])  # with which the node attaches to the tenant, as it does for a first user
+            keys, empty, started = {*redis.scan_iter()}, resident_bytes(node.process), monotonic()
+            crowd.connect([handshake] * (count - 1))
+            row: Row = {"transport": transport, "visitors": len(crowd), "connects/s": count / (monotonic() - started)}
+            each, new_keys = (resident_bytes(node.process) - empty) / count, {*redis.scan_iter()} - keys
+            row |= {"bytes each": each, "new keys": len(new_keys), "online": tenant.status().online}
+            seconds = []
+            for user in range(users):
+                started = monotonic()
+                crowd.connect([node.handshake(Client("acme", str(user)))])
+                seconds.append(monotonic() - started)
+            tenant.publish(MARK.decode(), teams=[team])
+            crowd.expect(1)
+            rows.append(row | {"users": users, **percentiles(seconds)})
+    yield "the crowd, and a user's wait for the welcome", rows
+    require(not any(row["new keys"] or row["online"] for row in rows), "Visitors left something in Redis.")
+    largest = max(float(row["bytes each"] or 0) for row in rows)
+    require(share < 1 or largest < VISITOR_BYTES, f"A visitor takes over {VISITOR_BYTES} bytes.")
 
 
 def _cpu_columns(seconds: np.ndarray) -> Row:

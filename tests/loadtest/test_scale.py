@@ -42,6 +42,11 @@ def test_tenants_share_the_connections_to_redis():
     assert without["Redis connections"] == each["Redis connections"]
 
 
+def test_visitors_and_users_all_get_a_public_message():
+    [rows] = run("visitors", 0.002)
+    assert [(row["visitors"], row["new keys"], row["users"]) for row in rows] == [(30, 0, 1)] * 2
+
+
 def test_resuming_clients_get_all_that_the_model_owes_them():
     [[row]] = run("resume", 0.01)
     model = Model(WORKLOADS["standard"].at(0.01))

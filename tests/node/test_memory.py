@@ -5,7 +5,7 @@ import signal
 import sys
 
 from gateway import Backend
-from tests.support.peer import make_token, open_stream
+from tests.support.peer import PREFIXES, make_token, open_stream
 from tests.support.waiting import eventually
 
 REPORTING_CYCLES = """
@@ -24,8 +24,8 @@ main()
 """
 
 
-async def test_sockets_pipelines_and_tenants_that_end_leave_no_cycles(own_redis, start_node, connect):
-    node = start_node(own_redis.url, command=[sys.executable, "-c", REPORTING_CYCLES])
+async def test_sockets_pipelines_and_tenants_that_end_leave_no_cycles(own_redis, start_node, connect, visit):
+    node = start_node(own_redis.url, *PREFIXES, command=[sys.executable, "-c", REPORTING_CYCLES])
     async with Backend(own_redis.url) as backend:
         acme = backend.tenant("acme")
         await acme.add("eng", ["ada", "bob"], write=True)
@@ -41,11 +41,16 @@ async def test_sockets_pipelines_and_tenants_that_end_leave_no_cycles(own_redis,
                 await peer.send(op="send", teams=[team], data=1, ref=ref)
         await acme.publish(2, teams=["eng"], notify_offline=True)
         await ada.until("message")
+        visitor = await visit(node, acme, "public:status", cursor=cursor)
+        for team in "eng", "public:status":
+            await visitor.request(op="observe", team=team)
+        await visitor.send(op="send", teams=["eng"], data=1)
         own_redis.client.client_kill_filter(_type="pubsub")
         await ada.until("gap")
         await ada.send(op="watch", team="eng")
         ada.abort()
         bob.abort()
+        visitor.abort()
     await eventually(lambda: node.metric("gateway_tenants") == 0)
     node.process.send_signal(signal.SIGUSR1)
     await eventually(lambda: re.search("In cycles: .*]", node.log))
