@@ -7,6 +7,7 @@ import pytest
 
 from gateway import Backend, BadRequest, Client, Forbidden
 from loadtest.harness.gateway_process import run_gateway
+from loadtest.harness.relay import Relay
 from tests.support.peer import PREFIXES, http_client, make_token, open_stream, post
 from tests.support.rig import fill
 from tests.support.waiting import eventually
@@ -219,6 +220,31 @@ async def test_a_crowd_with_different_cursors_is_replayed_in_full(node, acme, vi
     visitors = await asyncio.gather(*(visit(node, acme, STATUS, cursor=cursor) for cursor in cursors))
     for first, visitor in enumerate(visitors):
         assert await visitor.data(acme) == [*range(first, 12)]
+
+
+async def test_a_page_with_many_public_messages_reaches_a_crowd_in_turns(node, acme, visit):
+    cursor = await acme.cursor()
+    await acme.publish_many({"teams": [STATUS], "data": number} for number in range(4000))
+    visitors = await asyncio.gather(*(visit(node, acme, OTHER, cursor=cursor) for _ in range(60)))
+    visitors.append(await visit(node, acme, STATUS, cursor=cursor))
+    assert await asyncio.gather(*(visitor.data(acme) for visitor in visitors)) == [[]] * 60 + [[*range(4000)]]
+
+
+async def test_a_visitor_misses_nothing_when_its_nodes_link_breaks(own_redis, start_node, visit):
+    with Relay(own_redis.port) as relay:
+        node = start_node(relay.url, *PREFIXES)
+        async with Backend(own_redis.url) as backend:
+            await (tenant := backend.tenant("acme")).set_item(STATUS, "api", "up")
+            visitor = await visit(node, tenant, STATUS)
+            await visitor.request(op="observe", team=STATUS)
+            relay.refusing = True
+            relay.cut()
+            await tenant.publish("hidden", teams=["eng"], all=True)
+            await tenant.publish("meanwhile", teams=[STATUS])
+            await tenant.set_item(STATUS, "api", "down")
+            relay.heal()
+            gap, message, items = [await visitor.receive() for _ in range(3)]
+            assert (gap["reason"], message["data"], items["items"][0]["data"]) == ("link", "meanwhile", "down")
 
 
 async def test_without_the_setting_no_team_is_public(rig, firm, dial, refusal):

@@ -12,7 +12,7 @@ from gateway.protocol import frames
 from gateway.protocol.cursors import Cursor
 from gateway.protocol.events import Delta, Logged
 from gateway.protocol.frames import Payload
-from gateway.protocol.messages import Message
+from gateway.protocol.messages import Message, parse_stored
 from gateway.routing import metrics
 from gateway.routing.audiences.cache import Audiences
 from gateway.routing.audiences.deltas import AccessHistory, segment_moves
@@ -26,7 +26,10 @@ from gateway.store.messages.log import read_deltas, read_page, read_segment_floo
 from gateway.store.presence.attachment import Attachment
 
 _USERS_PER_READ = 1000
-_VISITORS_PER_PAGE = 250
+_VISITORS_PER_PAGE = 2000
+_VISITORS_FRAMES_PER_PAGE = 100_000
+"""The tenant's live messages wait while a page is served, so one with many public messages goes to fewer visitors."""
+_FOR_NOBODY = parse_stored("")
 _REST_PER_WORK = 3
 _LONGEST_REST = 0.25
 
@@ -216,6 +219,10 @@ class Replay:
     async def _serve(self, served: list[ReplayRange], events: list[Logged]) -> None:
         messages: list[Message] = []
         await self._pace(map(messages.extend, map(Logged.messages, events)))
+        if served[0].listener.index is None:  # the other messages' segments must not cost visitors' pages a look-up
+            messages = [each if self._settings.public_among(each.teams) else _FOR_NOBODY for each in messages]
+            public = sum(each is not _FOR_NOBODY for each in messages)
+            served = served[: _VISITORS_FRAMES_PER_PAGE // (public + 1) + 1]
         await self._segments.prepare({message.narrowing for message in messages if message.narrowing})
         await self._expire_unjudged(served, events[0].first, messages)
         served = [*filter(self._is_current, served)]
