@@ -136,7 +136,7 @@ class _Stream:
         with _as_closed():
             async with self._session.post(url, json=request | {"stream": self._id}) as response:
                 answer: Frame = json.loads(await response.read())
-        if request["op"] == "send":
+        if request["op"] in ("send", "cancel"):
             return answer
         if answer["op"] == "error" and answer["code"] not in ("forbidden", "bad_request"):
             raise Closed(None, answer["code"])  # nothing says whether the request reached the stream

@@ -69,7 +69,7 @@ class _Scene:
         self._stack = stack
         self._postgres = stack.enter_context(PostgresServer())
         self._redis = stack.enter_context(RedisServer())
-        set_up(self._postgres.url, writers.SCHEMA)
+        set_up(self._postgres.url, writers.SCHEMA + "ALTER ROLE CURRENT_USER SET deadlock_timeout = '20ms';")
         self._url = stack.enter_context(pgbouncer(self._postgres.url, pool_size=10)) if pooler else self._postgres.url
         for tenant in self.histories:
             for link in ("members", OBSERVER, "all"), *(("grants", "all", team) for team in TEAMS):

@@ -15,7 +15,6 @@ OBSERVER = "observer"
 USERS, GROUPS, TEAMS = ["u1", "u2", "u3", "u4"], ["g1", "g2"], ["t1", "t2", "t3"]
 
 SCHEMA = """
-ALTER ROLE CURRENT_USER SET deadlock_timeout = '20ms';
 CREATE TABLE links (tenant text, kind text, a text, b text, is_active boolean, PRIMARY KEY (tenant, kind, a, b));
 CREATE TABLE commits (tenant text, number integer);
 """

@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 import psycopg
 
+from gateway import Backend
 from loadtest.generator.hooks import Hook, posting_events, serve_hook
 from loadtest.harness.follower_process import FollowerProcess
 from loadtest.harness.postgres_server import PostgresServer
@@ -66,7 +67,8 @@ async def run_application(redis_url: str, cores: Cores, tally: Tally, seed: int)
         webhooks = stack.enter_context(posting_events(redis_url, hook, cores.server))
         set_up(url := stack.enter_context(PostgresServer()).create_database(), SCHEMA)
         database = await stack.enter_async_context(await psycopg.AsyncConnection.connect(url))
-        residents = Residents(database, events, tally, Random(seed))
+        backend = await stack.enter_async_context(Backend(redis_url))
+        residents = Residents(backend.tenant(TENANT), database, events, tally, Random(seed))
         await residents.prepare()
         follower = stack.enter_context(FollowerProcess(url, redis_url, *FOLLOWER_OPTIONS))
         (process := psutil.Process(follower.process.pid)).cpu_affinity([cores.server])

@@ -20,8 +20,9 @@ from loadtest.measuring.meter import resident_bytes
 from loadtest.measuring.tables import Row, print_table, write_json
 from loadtest.options import OUT
 from loadtest.soak.application import Application, run_application
+from loadtest.soak.features import FEATURES
 from loadtest.soak.tally import Tally
-from loadtest.soak.visitors import Visitors
+from loadtest.soak.visits import Visits
 
 STEP_SECONDS = 10
 FEWEST_STEPS = 8
@@ -44,7 +45,8 @@ def soak(
 
     Beside the checked tenant, short visits to 50 small tenants make every kind of request on both transports, and half
     of them end abruptly. One tenant follows PostgreSQL, and its access, approvals and events must equal a model's.
-    Every tenant's events must be posted once and in order.
+    So must its items, streamed answers, flags, retractions, erasings and visitors. Every tenant's events must be posted
+    once and in order.
 
     Every 10 s it samples the memory and descriptors of the node, the follower and the webhook process, the node's
     tasks, the outbox's size, and Redis's connections and lasting keys. The lowest sample of each in the last quarter
@@ -74,16 +76,16 @@ def soak(
         stack, cores, url, store = stage.stack, stage.cores, stage.redis.url, stage.redis.client
         portal = stack.enter_context(start_blocking_portal(backend_options={"use_uvloop": True}))
         application = stack.enter_context(portal.wrap_async_context_manager(run_application(url, cores, tally, seed)))
-        server = stage.node("--approve-url", application.approvals.url)
-        visitors = Visitors(url, server.port, server.secret, visits)
-        uvloop.run(visitors.prepare())
+        server = stage.node("--approve-url", application.approvals.url, "--public-prefix", "public:")
+        small = Visits(url, server.port, server.secret, visits)
+        uvloop.run(small.prepare())
         others, bench = stack.enter_context(helper_processes()), stage.bench(server)
-        uvloop.run(visitors.visit_each_tenant())
+        uvloop.run(small.visit_each_tenant())
         residents = application.residents.connected(server.port, server.secret)
         staying = shape.sockets + stack.enter_context(portal.wrap_async_context_manager(residents))
         for number in range(steps):
-            visiting = others.submit(visitors.run, seconds, seed * steps + number)
-            residing = portal.start_task_soon(application.residents.run, seconds, ROUNDS_PER_SECOND)
+            visiting = others.submit(small.run, seconds, seed * steps + number)
+            residing = portal.start_task_soon(application.residents.run, seconds, ROUNDS_PER_SECOND, FEATURES)
             step = bench.step(rate, seconds)
             visited = visiting.result()
             residing.result()
@@ -116,10 +118,10 @@ def trend(name: str, values: Sequence[float]) -> Row:
 
 
 def _await_departures(server: Gateway, staying: int) -> None:
-    """So that a sample shows what visitors leave behind, and not how many are still leaving."""
+    """So that a sample shows what visits leave behind, and not how many are still ending."""
     wait_until(
         lambda: (server.metric("gateway_sockets"), server.metric("gateway_tenants")) == (staying, 2),
-        "the visitors to be gone",
+        "the visits to end",
     )
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from random import Random
@@ -12,7 +12,9 @@ from typing import Any
 
 from aiohttp import web
 
-from gateway import create_token
+from gateway import Client, Tenant, create_token
+from loadtest.chaos.history import Items
+from loadtest.chaos.items import fold
 from loadtest.generator.connections import UNFILTERED, Connection, Filter, Frame, open_socket, open_stream
 from loadtest.outbox.history import Link
 from loadtest.outbox.writers import QUERIES, SET_LINK, report
@@ -24,6 +26,7 @@ TENANT = "followed"
 USERS, GROUPS, TEAMS = [f"u{number}" for number in range(9)], ["g1", "g2"], ["t1", "t2", "t3"]
 LOBBY = "lobby"
 """A team in which all may always write."""
+PUBLIC = "public:status"
 PADDING = "long enough to be compressed " * 50
 VERDICTS = ("allow", "rewrite", "exclude", "refuse")
 FOLLOWER_OPTIONS = (
@@ -51,7 +54,7 @@ def approve(send: dict[str, Any]) -> web.Response:
 
 
 @dataclass(eq=False)
-class _Resident:
+class Resident:
     user: str
     tab: str
     filter: Filter
@@ -62,14 +65,22 @@ class _Resident:
     """As its `welcome` and `access` frames have it."""
     messages: list[object] = field(default_factory=list)
     """The data of those that have not been checked."""
+    items: dict[str, Items] = field(default_factory=dict)
+    """Of the teams that it observes."""
+
+
+Feature = Callable[["Residents", int], Awaitable[None]]
+"""Takes a number that is new."""
 
 
 class Residents:
-    def __init__(self, database: Database, events: EventChecker, tally: Tally, random: Random) -> None:
-        self._residents: list[_Resident] = []
-        self._database, self._events, self._tally, self._random = database, events, tally, random
+    def __init__(self, tenant: Tenant, database: Database, events: EventChecker, tally: Tally, random: Random) -> None:
+        self.tenant = tenant
+        self.all: list[Resident] = []
+        self._database, self._events, self._tally, self.random = database, events, tally, random
         self._links = set(random.sample(_LINKS, len(_LINKS) // 2))
         self._numbers = itertools.count()
+        self._port, self._secret = 0, ""
 
     async def prepare(self) -> None:
         for link in *self._links, ("grants", "all", LOBBY), *(("members", user, "all") for user in USERS):
@@ -79,6 +90,7 @@ class Residents:
     @asynccontextmanager
     async def connected(self, port: int, secret: str) -> AsyncIterator[int]:
         """Gives the number of sockets. Some users get two, and the last ones none."""
+        self._port, self._secret = port, secret
         async with AsyncExitStack() as stack:
             for number, user in enumerate([*USERS[:-2], *USERS[:3]]):
                 tab, is_stream = "ab"[number % 2], number % 3 == 2
@@ -87,10 +99,10 @@ class Residents:
                 opening = open_stream(*login, lambda: port) if is_stream else open_socket(*login)
                 connection = await stack.enter_async_context(opening)
                 teams = set((await connection.receive())["teams"])
-                self._residents.append(_Resident(user, tab, filter, is_stream, connection, teams))
-            yield len(self._residents)
+                self.all.append(Resident(user, tab, filter, is_stream, connection, teams))
+            yield len(self.all)
 
-    async def run(self, seconds: float, rate: float) -> None:
+    async def run(self, seconds: float, rate: float, features: Sequence[Feature]) -> None:
         """One round at a time, because a refresh may take effect ahead of the messages that wait."""
         began = monotonic()
         for number in range(max(1, round(seconds * rate))):
@@ -98,12 +110,54 @@ class Residents:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 await self._transact()
                 await self._send()
+                feature = features[self._tally.checked["transactions"] % len(features)]
+                await feature(self, next(self._numbers))
+                self._tally.checked[feature.__name__] += 1
             if monotonic() > began + seconds:
                 break
 
+    async def call(self, function: str, *arguments: object) -> None:
+        """Of SQL, for this tenant, and commits."""
+        values = [TENANT, *(json.dumps(each) if isinstance(each, dict) else each for each in arguments)]
+        await self._database.execute(f"SELECT gateway.{function}({', '.join(['%s'] * len(values))})", values)
+        await self._database.commit()
+
+    async def ask(self, resident: Resident, op: str, **fields: Any) -> Frame:
+        answer = await resident.connection.send({"op": op, "ref": (ref := next(self._numbers)), **fields})
+        while not answer or answer.get("ref") != ref:
+            answer = await self._receive(resident)
+        if "items" in answer:
+            resident.items[fields["team"]] = fold({}, answer)
+        return answer
+
+    async def check(self, what: str, data: object = None, hearers: Sequence[Resident] = ()) -> None:
+        """Since the last check, just the `hearers` must have got one message, with this data."""
+        await self.call("publish", {"all": True, "data": (end := next(self._numbers))})
+        await self._check(what, data, hearers, end)
+
+    async def replay(self, user: str, cursor: str) -> list[object]:
+        """The data that a new socket gets from the cursor on."""
+        await self.call("publish", {"all": True, "data": (end := next(self._numbers))})
+        await self._check("the end of a replay", None, (), end)
+        async with open_socket(self._port, create_token(self._secret, TENANT, user), cursor) as connection:
+            newcomer = Resident(user, "", UNFILTERED, False, connection, set())
+            while end not in newcomer.messages:
+                await self._receive(newcomer)
+            await connection.close()
+        return newcomer.messages
+
+    def visitor(self) -> Client:
+        return Client(f"ws://127.0.0.1:{self._port}/ws", tenant=TENANT, subscribe={"teams": [PUBLIC, LOBBY]})
+
+    def expect(self, condition: bool, fault: str) -> None:
+        self._tally.fail(fault, not condition)
+
+    def hearers(self, team: str) -> list[Resident]:
+        return [each for each in self.all if team in self._heard_by(each)]
+
     async def _transact(self) -> None:
         """Changes access and publishes, after a transaction that does the same and is rolled back."""
-        random, database = self._random, self._database
+        random, database = self.random, self._database
         for commits in False, True:
             link, team, tab = random.choice(_LINKS), random.choice(TEAMS), random.choice((None, None, "a"))
             data = {"number": (number := next(self._numbers)), "text": PADDING}
@@ -114,56 +168,59 @@ class Residents:
                 await database.execute("SELECT gateway.publish(%s, %s)", (TENANT, json.dumps(each)))
             if commits:
                 self._links ^= {link}
-                readers = [user for user in USERS if team in self._teams_of(user)]
-                hearers = [each for each in self._residents if team in self._heard_by(each) and tab in (None, each.tab)]
+                readers = [user for user in USERS if team in self.teams_of(user)]
+                hearers = [each for each in self.hearers(team) if tab in (None, each.tab)]
                 confirming = {each.user for each in hearers if not each.is_stream}
                 self._events.expect("missed", number, set(readers) - confirming)
             await (database.commit if commits else database.rollback)()
         await self._check("a message from PostgreSQL", data, hearers, number)
-        self._tally.fail("wrong teams after a change", sum(self._heard_by(r) != r.teams for r in self._residents))
+        self._tally.fail("wrong teams after a change", sum(self._heard_by(r) != r.teams for r in self.all))
         self._tally.checked["transactions"] += 1
 
     async def _send(self) -> None:
-        sender, number = self._random.choice(self._residents), next(self._numbers)
+        sender, number = self.random.choice(self.all), next(self._numbers)
         verdict = VERDICTS[self._tally.checked["approvals"] % len(VERDICTS)]
         data = {"number": number, "verdict": verdict, "text": PADDING}
         self._events.expect("send", number, [sender.user] * (verdict != "refuse"))
-        answer = await sender.connection.send({"op": "send", "ref": number, "teams": [LOBBY], "data": data})
-        while not answer or answer.get("ref") != number:
-            answer = await self._receive(sender)
+        answer = await self.ask(sender, "send", teams=[LOBBY], data=data)
         if answer.get("code", "ok") != ("forbidden" if verdict == "refuse" else "ok"):
             self._tally.fail(f"the verdict {verdict} was answered with {answer.get('code', 'ok')}")
-        await self._database.execute("SELECT gateway.publish(%s, %s)", (TENANT, f'{{"all":true,"data":{number}}}'))
-        await self._database.commit()
         left_out = {"refuse": USERS, "exclude": USERS[:2]}.get(verdict, [])
-        hearers = [each for each in self._residents if each.user not in left_out]
+        hearers = [each for each in self.all if each.user not in left_out]
         owed = {"number": number} if verdict == "rewrite" else data
-        await self._check(f"a send with the verdict {verdict}", owed, hearers, number)
+        await self.check(f"a send with the verdict {verdict}", owed, hearers)
         self._tally.checked["approvals"] += 1
 
-    async def _check(self, what: str, data: object, hearers: list[_Resident], end: int) -> None:
+    async def _check(self, what: str, data: object, hearers: Sequence[Resident], end: int) -> None:
         """Reads each socket up to the message to all whose data is `end`."""
-        for resident in self._residents:
+        for resident in self.all:
             while end not in resident.messages:
                 await self._receive(resident)
             if resident.messages != [*[data] * (resident in hearers), end]:
                 self._tally.fail(f"{what} was lost, changed, repeated or delivered wrongly")
             resident.messages.clear()
 
-    async def _receive(self, resident: _Resident) -> Frame:
+    async def _receive(self, resident: Resident) -> Frame:
         frame = await resident.connection.receive()
         if frame["op"] == "access":
             resident.teams = resident.teams - set(frame["revoked"]) | set(frame["granted"])
+            resident.items = {team: items for team, items in resident.items.items() if team not in frame["revoked"]}
+        elif frame["op"] == "items" and frame["team"] in resident.items:
+            fold(resident.items[frame["team"]], frame)
+        elif frame["op"] == "items":
+            self._tally.fail("items came to a socket that does not observe their team")
+        elif frame["op"] == "retracted":
+            resident.messages.append({"retracted": frame["id"]})
         elif frame["op"] == "gap":
             self._tally.fail(f"a gap ({frame['reason']})")
         elif "data" in frame:
             resident.messages.append(frame["data"])
         return frame
 
-    def _teams_of(self, user: str) -> set[str]:
+    def teams_of(self, user: str) -> set[str]:
         groups = [group for group in GROUPS if ("members", user, group) in self._links]
         ways = {team: {("direct", team, user), *(("grants", group, team) for group in groups)} for team in TEAMS}
         return {LOBBY, *(team for team in TEAMS if ways[team] & self._links)}
 
-    def _heard_by(self, resident: _Resident) -> set[str]:
-        return resident.filter.select(self._teams_of(resident.user))
+    def _heard_by(self, resident: Resident) -> set[str]:
+        return resident.filter.select(self.teams_of(resident.user))

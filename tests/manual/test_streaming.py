@@ -56,7 +56,8 @@ async def test_an_answer_survives_a_reload_and_can_be_stopped(node, acme, tmp_pa
         await expect(late.locator("li").last).to_contain_text("b3😀")
         await late.get_by_role("button").click()
         await stopped
-        assert "b3😀" in (text := history[0]["data"]["text"]) and "".join(written).startswith(text)
+        text = history[0]["data"]["text"]
+        assert "b3😀" in text and "".join(written).startswith(text)
         await late.reload()
         for each in page, late:
             await expect(each.locator("li")).to_have_text([text, draft])

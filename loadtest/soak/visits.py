@@ -9,8 +9,9 @@ from time import monotonic
 
 import uvloop
 
-from gateway import Backend, create_token
+from gateway import Backend, Client, GatewayError, create_token
 from loadtest.generator.connections import UNFILTERED, Closed, Filter, Frame, open_socket, open_stream
+from loadtest.soak.residents import PUBLIC
 from loadtest.soak.tally import PATIENCE_SECONDS, Tally, describe
 
 TENANTS = [f"small{number}" for number in range(50)]
@@ -23,15 +24,17 @@ REQUESTS: list[dict[str, object]] = [
     {"op": "send", "teams": ["closed"], "data": "refused"},
     {"op": "send", "teams": ["dm:1"], "data": "long enough to be compressed " * 50, "durable": False},
     {"op": "enter", "team": "eng", "state": {"line": 1}},
+    {"op": "observe", "team": "eng"},
+    {"op": "cancel", "team": "eng", "key": "job"},
     {"op": "nonsense"},
 ]
-MANNERS = {"anonymous": 1, "bad token": 1, "impatient": 1, "cut": 6, "polite": 7, "stream": 4}
+MANNERS = {"anonymous": 1, "bad token": 1, "impatient": 1, "cut": 6, "polite": 7, "stream": 4, "visitor": 2}
 """With their weights."""
 LONGEST_STAY = 0.5
 
 
 @dataclass(frozen=True)
-class Visitors:
+class Visits:
     redis_url: str
     port: int
     secret: str
@@ -44,6 +47,7 @@ class Visitors:
                 await tenant.grant("all", ["eng"], write=True)
                 await tenant.add("dm:1", USERS[:10], write=True)
                 await tenant.publish("so that the log is there from the start", teams=["eng"])
+                await tenant.set_item("eng", "job", "for the observers", 30 * 86400)
 
     async def visit_each_tenant(self) -> None:
         """The first socket of a tenant makes keys that last, which must not look like growth."""
@@ -64,7 +68,7 @@ class Visitors:
                 async with asyncio.timeout(PATIENCE_SECONDS):
                     await self._visit(manner, random, cursors)
                 tally.checked["visits"] += 1
-            except OSError as error:
+            except (OSError, GatewayError) as error:
                 tally.fail(f"a visit ({manner}) failed with {describe(error)}")
             finally:
                 places.release()
@@ -89,6 +93,12 @@ class Visitors:
         )
         if manner == "anonymous":
             (await asyncio.open_connection("127.0.0.1", self.port))[1].transport.abort()
+            return
+        if manner == "visitor":
+            async with Client(f"ws://127.0.0.1:{self.port}/ws", tenant=tenant, cursor=cursors.get(tenant)) as visitor:
+                await visitor.subscribe(teams=[PUBLIC])
+                await visitor.observe(PUBLIC)
+                await asyncio.sleep(random.uniform(0, LONGEST_STAY))
             return
         filter = random.choice((UNFILTERED, Filter(frozenset({"eng"}))))
         async with (
