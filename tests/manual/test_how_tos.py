@@ -11,6 +11,7 @@ import pytest
 from playwright.async_api import expect
 
 from gateway import Backend
+from gateway.protocol.stats import TeamFigures
 from gateway.redis.embedded import free_port
 from loadtest.harness.gateway_process import API_KEY, ROOT
 from tests.support.browser import browser_page
@@ -141,6 +142,12 @@ async def test_node_publishes_to_a_browser_through_nginx(keeps_prefix, tmp_path,
             await run_node(script)
         await expect(page.locator("li")).to_have_text(["Deployed", "Build at 80%", "Hello from Node"])
 
+        async with Backend(own_redis.url) as backend:  # the figures lag, and the console seldom reads them again
+
+            async def busiest():
+                return (await backend.tenant("acme").stats()).busiest_teams
+
+            await settles_on(busiest, [TeamFigures("eng", 2, 1)])
         await page.goto(f"{site}/gateway/#key={API_KEY}")
         await expect(page.locator("#teams td").first).to_have_text("eng")
         await expect(page.locator("#busiest td")).to_have_text(["eng", "2", "1"])
