@@ -14,12 +14,17 @@ _fresh = itertools.count()
 async def sdk(scene: Scene) -> AsyncIterator[Case]:
     tenant, users, team, group = scene.tenant, scene.users, scene.team, scene.group
     size, weights = len(users), {"a": 1, "b": 1}
+    retracted = list[int]()
 
     def each_undoes_other(first: str, do: Action, second: str, undo: Action, items: int = 1) -> list[Case]:
         return [Case(first, do, undo, items), Case(second, undo, do, items)]
 
     def with_ids() -> list[dict[str, object]]:
         return [{**message, "id": next(_fresh)} for message in scene.messages(10 * size)]
+
+    async def publish_to_retract() -> None:
+        retracted[:] = [next(_fresh)]
+        await tenant.publish(DATA, teams=["quiet"], id=retracted[0])
 
     async def stream() -> None:
         async with tenant.stream_item("quiet", "answer") as answer:
@@ -57,6 +62,7 @@ async def sdk(scene: Scene) -> AsyncIterator[Case]:
         ),
         Case("publish_many", partial(tenant.publish_many, scene.messages(10 * size)), items=10 * size),
         Case("publish_many, with ids", lambda: tenant.publish_many(with_ids()), items=10 * size),
+        Case("retract", lambda: tenant.retract(retracted[0]), publish_to_retract),
         Case("cursor", tenant.cursor),
         Case("set_item", partial(tenant.set_item, "quiet", "job", DATA)),
         Case("delete_item", partial(tenant.delete_item, "quiet", "job"), partial(tenant.set_item, "quiet", "job", 1)),

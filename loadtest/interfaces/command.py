@@ -15,12 +15,14 @@ from loadtest.interfaces import cases
 from loadtest.interfaces.features import FEATURES
 from loadtest.interfaces.scene import Call, Scene
 from loadtest.interfaces.stalls import stalls
+from loadtest.interfaces.withdrawal import withdrawal
 from loadtest.measuring.machine import require
 from loadtest.measuring.tables import Row, print_table, write_json
 from loadtest.options import OUT, Several, chosen
 
 _FEWEST_USERS = 2000
 PARTS = FEATURES | {"sdk": cases.sdk, "http": cases.http, "cli": cases.commands, "client": cases.client}
+_WITH_OWN_ROWS = {"stalls": stalls, "withdrawal": withdrawal}
 
 
 def interfaces(
@@ -37,7 +39,8 @@ def interfaces(
     Parameters
     ----------
     parts
-        features, or one such as sends; every operation of sdk, http, cli or client; stalls. By default all.
+        features, or one such as sends; every operation of sdk, http, cli or client; stalls; withdrawal, which
+        retracts with an empty and a full log, and erases a user. By default all.
     users
         The sizes of the tenant. A list of users in a request holds a thousandth of that, and a batch a hundredth.
     seconds
@@ -46,7 +49,7 @@ def interfaces(
         The directory for interfaces.json.
     """
     named = [name for part in parts for name in (FEATURES if part == "features" else [part])]
-    parts, tables = chosen("part", named, [*PARTS, "stalls"]), defaultdict[str, list[Row]](list)
+    parts, tables = chosen("part", named, [*PARTS, *_WITH_OWN_ROWS]), defaultdict[str, list[Row]](list)
     require(min(users) >= _FEWEST_USERS, f"A tenant needs at least {_FEWEST_USERS} users, not {min(users)}.")
 
     async def measure_all(stage: Stage, size: int) -> None:
@@ -55,12 +58,14 @@ def interfaces(
             gc.collect()
             gc.freeze()  # or the collector's walks over the model and the clients would count as the caller's time
             for part in parts:
-                rows = [row async for row in stalls(scene, seconds)] if part == "stalls" else await measure(scene, part)
+                rows = await measure(scene, part)
                 print_table(f"{part}, {size:,} users", rows)
                 tables[part] += ({"users": size, **row} for row in rows)
             gc.unfreeze()
 
     async def measure(scene: Scene, part: str) -> list[Row]:
+        if part in _WITH_OWN_ROWS:
+            return [row async for row in _WITH_OWN_ROWS[part](scene, seconds)]
         return [
             await scene.measure(case._replace(through=case.through or part), seconds)
             async for each in PARTS[part](scene)

@@ -92,6 +92,20 @@ async def missed(scene: Scene) -> Cases:
 
 
 @feature
+async def retraction(scene: Scene) -> Cases:
+    """Of an id that the log lacks, since each run must be the same call. The part `withdrawal` times real ones."""
+    async with tabs.socket(scene.login()) as probe:
+        yield Call(
+            "retract, until its frame",
+            lambda tenant: tenant.retract("old", teams=["probed"]),
+            http=("POST /retract", {"id": "old", "teams": ["probed"]}),
+            cli=("retract", ["old", "--team", "probed"]),
+            sql=("retract", ("old", None, True, "{probed}")),
+            until=partial(probe.expect, "retracted"),
+        )
+
+
+@feature
 async def here(scene: Scene) -> Cases:
     users = scene.users[::2][: _MOST_HERE - 1]
     size = len(users)
