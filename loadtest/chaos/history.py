@@ -44,6 +44,14 @@ class Message:
     """The user whose client sent it."""
     answer: str | None = None
     """`ok`, or the code of a refusal. Without an answer, the message may reach Redis at any later time."""
+    id: str | None = None
+    author: str | None = None
+    retracts: "Message | None" = None
+    """Set if it is the announcement that this message was retracted."""
+    withdrawing: float = inf
+    """The step of the first call that may have withdrawn it."""
+    withdrawn: int | None = None
+    """The step of a call that has withdrawn it, and returned."""
 
 
 class Loss(NamedTuple):
@@ -106,6 +114,8 @@ class History:
     """The tenant's retention, if it is short enough for a cursor to expire."""
     steps: list[Step] = field(default_factory=lambda: [Step(0, Access())])
     messages: list[Message] = field(default_factory=list)
+    announcements: dict[str, Message] = field(default_factory=dict)
+    """By the id that each retracts."""
     item_changes: list[Message] = field(default_factory=list)
     """Each as a live message to its team, whose data is the change."""
     items_after: dict[int, Items] = field(default_factory=dict)
@@ -128,6 +138,9 @@ class History:
 
     def message_in(self, frame: Frame) -> Message | None:
         """None also if the frame's data and sender are not those of any message."""
+        if frame["op"] == "retracted":
+            told = self.announcements.get(frame["id"])
+            return told if told and told.retracts and told.retracts.sender == frame.get("from") else None
         if frame["op"] not in MESSAGE_OPS or frame["data"]["number"] >= len(self.messages):
             return None
         message: Message = self.messages[frame["data"]["number"]]

@@ -30,6 +30,8 @@ EDGES = [*MEMBERSHIPS, *GRANTS, *DIRECT]
 DENSITY = 0.3
 MEAN_PAUSE = 0.008
 ANSWER_SECONDS = 0.3
+AUTHORED_SHARE = 0.2
+RETRACTED_AMONG = 20
 DISCONNECTING_TENANT = "globex"
 """Just one, because a lost `disconnect` shuts all of a tenant's clients out for a while."""
 
@@ -68,10 +70,15 @@ class Writer:
     def is_closed(self) -> bool:
         return bool(self.history.closures) and self.history.closures[-1].opened == inf
 
+    @property
+    def _next_disconnected(self) -> str:
+        return f"disconnected{len(self.history.disconnects)}"
+
     async def run(self) -> None:
         random = self._random
         actions = {self._publish_any: 68, self._change_any: 17, self._send: 10, self._archive: 2.0}
         actions[self._change_item] = 12
+        actions[self._retract] = 4
         actions[self._disconnect] = 0.3 if self.tenant.name == DISCONNECTING_TENANT else 0
         while not self.stopping or self.is_closed:
             await asyncio.sleep(random.uniform(0, 2 * MEAN_PAUSE) if random.random() < 0.7 else 0)
@@ -87,6 +94,9 @@ class Writer:
 
     async def publish(self, kind: Kind, targets: list[dict[str, Any]]) -> None:
         batch = [self._new_message(kind, some) for some in targets]
+        for message in batch:
+            if kind == "durable" and self._random.random() < AUTHORED_SHARE:
+                message.author = self._next_disconnected
 
         async def send() -> None:
             answer: str | None = "ok"
@@ -95,8 +105,10 @@ class Writer:
                     link, body = await self._store.link(self.tenant.name), {**targets[0], "data": batch[0].data}
                     await link.call("SPUBLISH", f"messages:{{{self.tenant.name}}}", json.dumps(body))
                 else:
-                    durable = kind == "durable"
-                    await self.tenant.publish_many({**m.targets, "data": m.data, "durable": durable} for m in batch)
+                    await self.tenant.publish_many(
+                        {**m.targets, "data": m.data, "durable": kind == "durable", "id": m.id, "author": m.author}
+                        for m in batch
+                    )
             except Stale:
                 answer = "stale"
                 self._note_closure()
@@ -127,12 +139,29 @@ class Writer:
             with suppress(OSError):
                 async with asyncio.timeout(ANSWER_SECONDS):
                     answer = await client.request(
-                        {"op": "send", "teams": teams, "data": message.data, "durable": durable}
+                        {"op": "send", "teams": teams, "data": message.data, "durable": durable, "id": message.id}
                     )
                 if (code := answer.get("code", "ok")) in ("ok", "forbidden"):
                     message.answer = code
 
         await self._take_step(send, stores=durable)
+
+    async def _retract(self) -> None:
+        """One of the latest messages, which a client that is away has yet to get."""
+        history = self.history
+        candidates = [m for m in history.messages[-RETRACTED_AMONG:] if m.answer == "ok" and m.withdrawing == inf]
+        if not (candidates := [m for m in candidates if m.id and (m.kind == "durable" or m.sender)]):
+            return
+        message = self._random.choice(candidates)
+        told = history.announcements[id := str(message.id)] = self._new_message("durable", message.targets)
+        told.id, told.retracts, message.withdrawing = None, message, told.step
+
+        async def retract() -> None:
+            with suppress(Unavailable):
+                told.answer = "ok" if await self.tenant.retract(id, message.sender) else "not found"
+                message.withdrawn = self.step
+
+        await self._take_step(retract)
 
     async def _change_item(self) -> None:
         """Between two readings. If they differ by just this change, the second is what its observers must have."""
@@ -178,9 +207,17 @@ class Writer:
             await self._disconnect()
 
     async def _disconnect(self) -> None:
-        user = f"disconnected{self.step}"
+        """Most are erased too, with the messages that were published in their name since the last."""
+        user, erases = self._next_disconnected, self._random.random() < 0.7
         token = create_token(SECRET, self.tenant.name, user, lifetime=86400)
-        await self._take_step(partial(until_done(self.tenant.disconnect), user), removes=True)
+        theirs = [message for message in self.history.messages if erases and message.author == user]
+        for message in theirs:
+            message.withdrawing = min(message.withdrawing, self.step + 1)
+        call = self.tenant.erase_user if erases else self.tenant.disconnect
+        await self._take_step(partial(until_done(call), user), removes=True)
+        for message in theirs:
+            if message.answer == "ok":  # any other may still be on its way
+                message.withdrawn = message.withdrawn or self.step
         self.history.disconnects.append(Disconnect(user, self.step, token))
 
     async def _trust(self) -> None:
@@ -200,6 +237,7 @@ class Writer:
     def _new_message(self, kind: Kind, targets: dict[str, Any], sender: str | None = None) -> Message:
         data = {"tenant": self.history.tenant, "number": (number := len(self.history.messages))}
         self.history.messages.append(message := Message(number, self.step + 1, kind, targets, data, sender))
+        message.id = str(number) if number % 2 else None  # without one, only the store keeps a retry from repeating it
         return message
 
     def _draw_targets(self) -> dict[str, Any]:

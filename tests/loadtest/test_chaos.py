@@ -80,6 +80,7 @@ def test_the_checker_catches_each_defect_of_a_socket():
 def test_the_checker_catches_each_defect_of_a_node():
     defects = {
         "replays_by_todays_access": (Violation.WRONG, "as of"),
+        "replays_what_was_withdrawn": (Violation.BROUGHT_BACK, ""),
         "never_catches_up": (Violation.LOST, "in a catch-up"),
         "tells_everyone_who_is_here": (Violation.HERE, "not in the team"),
         "shows_items_after_a_removal": (Violation.ITEMS, "without access"),
@@ -90,7 +91,10 @@ def test_the_checker_catches_each_defect_of_a_node():
         "closes_a_tenant": (Violation.NEEDLESS_CLOSURE, "initech"),
     }
     # So many lost steps have removals among them, however slow the machine is.
-    found = run_broken({"all": [*defects], "u0": "hides_gaps"}, "crash_redis", lost_steps=200)
+    found = run_broken(
+        {"all": [*defects], "u0": "hides_gaps", "u1": "hides_retractions"}, "crash_redis", lost_steps=200
+    )
+    defects["hides_retractions"] = Violation.LOST, "retracts=Message"
     defects["hides_gaps"] = Violation.LOST, "no reset followed"
     assert [name for name, (kind, text) in defects.items() if not any(text in each for each in found[kind])] == []
 

@@ -1,10 +1,11 @@
-"""Promises 1, 2, 3 and 5 under random operations that overlap in time, judged by a plain model."""
+"""Delivery, replay and withdrawal under random operations that overlap in time, judged by a plain model."""
 
 import asyncio
 import json
 import random
 from dataclasses import dataclass, field
 from itertools import pairwise, product
+from math import inf
 
 import pytest
 
@@ -13,6 +14,7 @@ from gateway import Raw
 USERS = [f"user-{number}" for number in range(6)]
 GROUPS = [f"group-{number}" for number in range(3)]
 TEAMS = [f"team-{number}" for number in range(4)]
+AUTHORS = ["author-0", "author-1"]
 WORKERS = 8
 STEPS = 120
 
@@ -47,6 +49,11 @@ class Published:
     data: bytes
     began: int
     ended: int = 0
+    is_logged: bool = False
+    author: str | None = None
+    withdrawing: float = inf
+    withdrawn: float = inf
+    """The ticks at which the first call that withdraws it began, and returned."""
 
 
 @dataclass
@@ -70,10 +77,14 @@ class Run:
         )
         self.access = Access()
         self.messages, self.open, self.tabs = [], [], []
+        self.retractions, self.replays = {}, []
+        """The number of each announcement, by the id that it names; and what each replay gave."""
 
     async def work(self):
         for _ in range(STEPS):
-            [step] = self.random.choices([self.change, self.publish, self.arrive, self.depart], [4, 8, 1.3, 1])
+            steps = {self.change: 4, self.publish: 8, self.arrive: 1.3, self.depart: 1}
+            steps |= {self.retract: 0.7, self.erase: 0.1, self.replay: 0.2}
+            [step] = self.random.choices([*steps], [*steps.values()])
             await step()
 
     async def change(self):
@@ -102,8 +113,40 @@ class Run:
             payload = json.dumps(targets).encode()[:-1] + b',"data":%b}' % data
             await asyncio.to_thread(self.redis.execute_command, "SPUBLISH", f"messages:{{{self.tenant.name}}}", payload)
         else:
-            await self.tenant.publish(Raw(data), **targets, durable=pick.random() < 0.5)
+            message.is_logged, message.author = pick.random() < 0.7, pick.choice([None, None, *AUTHORS])
+            await self.tenant.publish(Raw(data), **targets, durable=message.is_logged, id=number, author=message.author)
         message.ended = self.access.tick()
+
+    async def retract(self):
+        """Only messages without an author, so that no erasing takes one first."""
+        logged = [n for n, m in enumerate(self.messages) if m.is_logged and m.ended and m.data and not m.author]
+        if kept := [number for number in logged if str(number) not in self.retractions]:
+            message = self.messages[number := self.random.choice(kept)]
+            self.retractions[str(number)], message.withdrawing = len(self.messages), self.access.tick()
+            told = Published(message.teams, message.users, message.exclude, b"", message.withdrawing, is_logged=True)
+            self.messages.append(told)
+            assert await self.tenant.retract(number)
+            message.withdrawn = told.ended = self.access.tick()
+
+    async def erase(self):
+        author, began = self.random.choice(AUTHORS), self.access.tick()
+        await self.tenant.erase_user(author)
+        ended = self.access.tick()
+        for message in (each for each in self.messages if each.author == author):
+            message.withdrawing = min(message.withdrawing, began)
+            if 0 < message.ended < began:
+                message.withdrawn = min(message.withdrawn, ended)
+
+    async def replay(self):
+        """From the start, for a user who reads all teams."""
+        began = self.access.tick()
+        peer = await self.connect(self.random.choice(self.nodes), self.tenant, "auditor", self.start)
+        frames = [frame for frame in await peer.frames(self.tenant) if "cursor" in frame]
+        self.replays.append((began, [*map(self.number_in, frames)], self.access.tick()))
+        peer.abort()
+
+    def number_in(self, frame):
+        return self.retractions[frame["id"]] if frame["op"] == "retracted" else frame["data"][0]
 
     async def arrive(self):
         user = self.random.choice(USERS)
@@ -131,10 +174,10 @@ class Run:
                 assert tab.teams.isdisjoint(frame["granted"]) and tab.teams.issuperset(frame["revoked"])
                 tab.teams = tab.teams.union(frame["granted"]).difference(frame["revoked"])
             elif frame["op"] != "pong":
-                if frame["data"] == "end":
+                if frame.get("data") == "end":
                     return
-                number = frame["data"][0]
-                assert text.endswith(b'"data":%b}' % self.messages[number].data)
+                data = self.messages[number := self.number_in(frame)].data
+                assert text.endswith(b'"data":%b}' % data) if data else "data" not in frame
                 assert frame.get("team") in {None, *tab.teams}
                 tab.received.append((number, frame.get("team"), self.access.tick()))
 
@@ -164,16 +207,26 @@ class Run:
                 owed += 1
         return owed
 
+    def check_replay(self, order, began, numbers, ended):
+        """Returns how many messages it had to leave out."""
+        assert numbers == sorted(got := set(numbers), key=order.get)
+        gone = {number for number, message in enumerate(self.messages) if message.withdrawn < began}
+        owed = {n for n, m in enumerate(self.messages) if m.is_logged and m.ended < began and m.withdrawing > ended}
+        assert owed <= got and gone.isdisjoint(got)
+        return len(gone)
+
 
 @pytest.mark.parametrize("seed", range(3))
 async def test_overlapping_operations_keep_the_promises(seed, shared_redis, acme, node, other_node, connect):
     run = Run(seed, acme, [node, other_node], connect, shared_redis.client)
-    await acme.join("observers", ["observer"])
+    await acme.join("observers", ["observer", "auditor"])
     await acme.grant("observers", TEAMS)
     observer = await connect(node, acme, "observer")
+    run.start = await acme.cursor()
 
     await asyncio.gather(*(run.work() for _ in range(WORKERS)))
-    numbers = [data[0] for data in await observer.data(acme)]
+    await run.replay()
+    numbers = [*map(run.number_in, await observer.frames(acme))]
     await acme.publish("end", all=True)
     await asyncio.gather(*(reader for _, reader in run.open))
 
@@ -181,6 +234,7 @@ async def test_overlapping_operations_keep_the_promises(seed, shared_redis, acme
     for first, second in pairwise(numbers):
         assert run.messages[second].ended > run.messages[first].began
     order = {number: place for place, number in enumerate(numbers)}
+    assert sum(run.check_replay(order, *replay) for replay in run.replays) > 20
     stayed = [tab for tab, _ in run.open]
     assert sum(run.check(tab, order, any(tab is other for other in stayed)) for tab in run.tabs) > 100
     for tab in stayed:

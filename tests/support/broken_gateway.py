@@ -16,6 +16,7 @@ from gateway import SyncBackend, Unavailable
 from gateway.cli import main
 from gateway.protocol import frames
 from gateway.protocol.errors import Forbidden
+from gateway.protocol.events import Logged
 from gateway.protocol.subscriptions import UNFILTERED
 from gateway.routing.catchup import replay
 from gateway.routing.catchup.replay import Replay
@@ -44,6 +45,10 @@ def forges_senders(_):
 
 def hides_gaps(_):
     return lambda frame: [frame | {"op": "pong"} if frame["op"] == "gap" else frame]
+
+
+def hides_retractions(_):
+    return lambda frame: [frame | {"op": "pong"} if frame["op"] == "retracted" else frame]
 
 
 def hides_write_access(_):
@@ -135,6 +140,16 @@ def replays_by_todays_access():
         return (await original(*arguments))._replace(deltas=[])
 
     wrap(replay, "read_deltas", read_deltas)
+
+
+def replays_what_was_withdrawn():
+    heard = {}
+
+    def messages(original, event):
+        event.bodies, event.senders = heard.setdefault((event.epoch, event.tag), (event.bodies, event.senders))
+        return original(event)
+
+    wrap(Logged, "messages", messages)
 
 
 def never_catches_up():

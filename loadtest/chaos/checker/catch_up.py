@@ -5,8 +5,15 @@ from itertools import takewhile
 
 from loadtest.chaos.checker.reader import Reader
 from loadtest.chaos.checker.verdict import Count, Violation
-from loadtest.chaos.history import Request
+from loadtest.chaos.history import Message, Request
 from loadtest.generator.connections import Frame
+
+
+def check_kept(reader: Reader, message: Message, asked: float, time: float) -> None:
+    """A socket or a subscription that was asked for after a withdrawal had returned must not bring the message."""
+    step = message.withdrawn
+    if step and reader.history.time_of(step + 1) < asked and not reader.causes.may_be_undone(step, time):
+        reader.report(Violation.BROUGHT_BACK, time, message)
 
 
 def check_catch_up(
@@ -40,6 +47,7 @@ def check_catch_up(
             reader.report(Violation.WRONG, time, f"{frame} in a catch-up")
         elif causes.has_known_place(message):
             got.append(message.number)
+            check_kept(reader, message, request.sent, time)
 
     # The order of numbers is that of the log only while Redis is one server, and has answered for the cursor's message.
     switched = any(period.overlaps(since, answered) for period in causes.losses.values())
@@ -53,6 +61,7 @@ def check_catch_up(
         is_owed = teams and (message.kind, message.answer) == ("durable", "ok") and not reader.is_left_out(message)
         if (
             is_owed
+            and history.time_of(message.withdrawing) > answered
             and message.number not in got
             and message.number not in had
             and teams & reader.surely(history.steps_between(request.sent, answered))

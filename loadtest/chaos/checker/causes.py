@@ -66,6 +66,14 @@ class Causes:
             for incident in self._record.incidents
         )
 
+    def may_be_undone(self, step: int, time: float) -> bool:
+        """Whether Redis lost the step where nobody could know, or a node then asked an old primary."""
+        return any(
+            (loss.survived < step <= loss.noticed and period.start < time and self.stopped_a_node(loss))
+            or (loss.noticed <= step and period.overlaps(time, time))
+            for loss, period in self.losses.items()
+        )
+
     def switchover_at(self, time: float) -> Period | None:
         """The period around that time in which the nodes and the writer may have been using different servers."""
         found = [period for period in self.losses.values() if period.overlaps(time, time)]

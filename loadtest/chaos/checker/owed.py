@@ -47,7 +47,7 @@ class Owed:
             return False
         following = bisect_right(welcomes, published)
         resumed = following < len(welcomes) and welcomes[following] < settled
-        if message.kind != "durable":
+        if not self._can_be_replayed(message, settled):
             return not resumed
         if is_named:
             return True
@@ -56,6 +56,9 @@ class Owed:
         if any_between(self._received.gaps, published, welcomes[following] if resumed else settled):
             replayed_from = published
         return replayed_from > settled or bool(teams & reader.surely(history.steps_between(replayed_from, settled)))
+
+    def _can_be_replayed(self, message: Message, until: float) -> bool:
+        return message.kind == "durable" and self._history.time_of(message.withdrawing) > until
 
     def _subscribed(self, teams: frozenset[str], start: float, end: float) -> frozenset[str]:
         first, last = (bisect_right(self._filters, time, key=lambda entry: entry[0]) for time in (start, end))
@@ -67,7 +70,7 @@ class Owed:
         for closure, period in zip(self._history.closures, self._causes.closures, strict=True):
             if period.overlaps(published, settled) and message.step < closure.opened:
                 told_by = max(told_by, settled if self._reader.is_named(message) else self._passed_step(closure.opened))
-        if message.kind == "durable":
+        if self._can_be_replayed(message, settled):
             return any_between(received.reloads, published, told_by)
         return any_between(received.gaps, published, told_by) or any_between(received.welcomes, settled, told_by)
 

@@ -1,7 +1,7 @@
 """Checks the frames that one client received: each must be rightful, new, in order, and have a cause."""
 
 from loadtest.chaos.access import teams_of
-from loadtest.chaos.checker.catch_up import check_catch_up
+from loadtest.chaos.checker.catch_up import check_catch_up, check_kept
 from loadtest.chaos.checker.entries import check_entries
 from loadtest.chaos.checker.items import check_items
 from loadtest.chaos.checker.reader import Reader, any_between
@@ -43,7 +43,7 @@ class Received:
             request = unanswered.pop(frame.get("ref", -1), None)
             if "position" in frame or (frame["op"] == "gap" and "teams" in frame):
                 catching_up.append((time, frame))
-            elif frame["op"] in MESSAGE_OPS:
+            elif frame["op"] in (*MESSAGE_OPS, "retracted"):
                 self._check_message(time, frame)
             elif frame["op"] == "access":
                 asked = [each.frame for each in unanswered.values() if each.sent < time]
@@ -54,7 +54,7 @@ class Received:
             elif request and request.frame["op"].endswith("subscribe") and frame["op"] == "ok":
                 new_teams = set(frame.get("teams", ())) - self._told.teams
                 check_catch_up(self.reader, request, new_teams, catching_up, time, self._had)
-                self._had.update(each["data"]["number"] for _, each in catching_up if "data" in each)
+                self._had.update(found.number for _, each in catching_up if (found := self._history.message_in(each)))
                 catching_up.clear()
                 self._told.subscription(request, time, frame)
             observed.note(frame, request)
@@ -79,10 +79,12 @@ class Received:
         counts = self.reader.verdict.counts
         counts[Count.RECEIVED] += 1
         counts[Count.FROM_USERS] += frame["op"] == "user_message"
+        counts[Count.RETRACTED] += frame["op"] == "retracted"
         counts[Count.STREAMED] += self._visit.is_stream
         if message := self._history.message_in(frame):
             self._check_entitled(time, message, frame.get("team"))
             self._check_order(time, message)
+            check_kept(self.reader, message, self._visit.opened, time)
         else:
             self.reader.report(Violation.WRONG, time, frame)
 

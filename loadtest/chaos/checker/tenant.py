@@ -27,7 +27,8 @@ def _check_answers(history: History, causes: Causes, verdict: Verdict) -> None:
     for message in filter(causes.has_known_place, history.messages):
         step, teams = history.steps[message.step], set(message.targets["teams"])
         finding = f"{history.tenant} at {step.began:.3f}: {message}"
-        if message.answer == "ok" and teams and message.kind != "raw" and (undone := step.undone & step.access.sure):
+        is_refused_if_stale = teams and message.kind != "raw" and not message.retracts
+        if message.answer == "ok" and is_refused_if_stale and (undone := step.undone & step.access.sure):
             verdict.report(Violation.UNDONE, f"{finding} was accepted while Redis held {min(undone)}")
         if message.sender and (
             teams <= teams_of(step.access.sure, message.sender, "write")
@@ -47,10 +48,6 @@ def _check_closures(history: History, causes: Causes, verdict: Verdict) -> None:
 
 
 def _check_disconnects(history: History, causes: Causes, verdict: Verdict) -> None:
-    """A `disconnect` holds unless Redis lost it where nobody could know, or the node asked an old primary."""
     for (user, step, _), time in history.readmissions:
-        if not any(
-            loss.survived < step <= loss.noticed and period.start < time and causes.stopped_a_node(loss)
-            for loss, period in causes.losses.items()
-        ) and not any(loss.noticed <= step and period.overlaps(time, time) for loss, period in causes.losses.items()):
+        if not causes.may_be_undone(step, time):
             verdict.report(Violation.UNDONE, f"{history.tenant} at {time:.3f}: {user} got in after step {step}")
