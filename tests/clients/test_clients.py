@@ -30,6 +30,20 @@ async def test_it_sends_types_and_receives_text_unchanged(start, node, acme, con
     assert (await receive(ada)).text == '{"op":"message","data":[1.10, 123456789012345678901]}'
 
 
+@on_every_transport
+async def test_a_retraction_comes_live_and_after_a_break(start, relay, acme):
+    ada = await start()
+    await acme.retract(await ada.send("oops", teams=["eng"], id="first"), "ada")
+    live = await until(ada, "retracted")
+    assert live == {"op": "retracted", "team": "eng", "id": "first", "from": "ada", "cursor": await acme.cursor()}
+    await go_offline(ada, relay)
+    await acme.publish("unseen", teams=["eng"], id="second")
+    await acme.retract("second")
+    relay.refusing = False
+    await until(ada, "welcome")
+    assert await receive(ada) == {"op": "retracted", "team": "eng", "id": "second", "cursor": await acme.cursor()}
+
+
 async def test_a_refused_send_fails_alone_at_once_and_names_its_id(start, relay):
     ada = await start()
     deep = json.loads("[" * 200 + "]" * 200)

@@ -27,7 +27,7 @@ options.token ??= () =>
   });
 
 const client = new Client(url, { ...options, WebSocket });
-for (const kind of ["welcome", "message", "user_message", "access", "presence", "here", "typing", "gap"]) {
+for (const kind of ["welcome", "message", "user_message", "retracted", "access", "presence", "here", "typing", "gap"]) {
   client.on(kind, (_, text) => print({ text }, kind === "welcome" || kind === "access"));
 }
 client.on("state", ({ state, error }) => print({ state, error: error && { ...error, message: error.message } }));

@@ -12,6 +12,7 @@ from gateway import Backend
 from gateway.protocol.stats import TeamFigures
 from tests.loadtest.commands import linux_only, measure
 from tests.support.events import drain, receive, summary
+from tests.support.keys import keys_with
 from tests.support.old_versions import COMMITS, OldVersion
 from tests.support.peer import make_token
 from tests.support.rig import messages, story
@@ -142,6 +143,26 @@ async def test_old_events_are_read_whole_and_get_the_new_bounds(old, own_redis, 
             kept = [event.data for event in await receive(consumer, 23) if event.kind == "send"]
             live = ["live"] if old.format == 1 else []  # a live-only send of format 1 counts as durable
             assert kept == ["line", *live, "new", *range(20)]
+
+
+async def test_old_messages_and_events_can_be_withdrawn(old, own_redis, start_node, connect):
+    missed = 'acme.publish("secret 1", users=["away"], id="m", notify_offline=True)'
+    filled = old.run(own_redis, FILL + missed)
+    old_node = start_node(own_redis.url, command=old.command)
+    async with Backend(own_redis.url) as backend:
+        ada = await connect(old_node, acme := backend.tenant("acme"), "ada")
+        for id, durable in (2, True), (3, False), (4, True):
+            await ada.send(op="send", teams=["eng"], data=f"secret {id}", id=id, durable=durable)
+            await ada.until("ok")
+        node = start_node(own_redis.url)
+        await acme.join("developers", ["ada"])
+        for id, sender in ("m", None), (2, "ada"), (3, "ada"):
+            assert await acme.retract(id, sender, announce=False)
+        assert [keys_with(own_redis.client, "acme", f"secret {id}") for id in (1, 2, 3)] == [set()] * 3
+        resumed = await connect(node, acme, "ada", filled.stdout.split()[1])
+        assert await story(resumed, acme) == [0, 1, 2, "secret 4"]
+        await acme.erase_user("ada")
+        assert keys_with(own_redis.client, "acme", "secret") == set()
 
 
 @only_format_1

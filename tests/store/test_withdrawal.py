@@ -1,14 +1,22 @@
 """Retracting a message and erasing a user's: what is withdrawn is gone, and everything around it is as it was."""
 
 import asyncio
+import json
 import time
 
 import pytest
 
+from gateway import Backend, Conflict
 from gateway.protocol.limits import Limits, Rate
 from gateway.store.messages.publishing import Sender, prepare, publish_one
+from gateway.store.tenants.removal import forget_user
+from gateway.store.withdrawal import erase_words
+from loadtest.harness.gateway_process import run_gateway
 from tests.support.events import drain, publish_and_die, receive, summary
 from tests.support.keys import keys_with
+from tests.support.peer import make_token
+from tests.support.rig import fill, story
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -113,6 +121,89 @@ async def test_erasing_takes_only_that_users_words_and_is_not_announced(firm, no
     assert holding("theirs") == set() and holding('"data":{"author":"42"}') >= {"log", "events"}
     assert await cy.frames(firm) == []
     assert shown(await (await connect(node, firm, "cy", start)).frames(firm)) == ["42", {"author": "42"}]
+
+
+@pytest.mark.parametrize("user", ['a",', '","cursor":', "\\", "],", "é/%a"])
+async def test_erasing_tells_any_id_from_those_like_it(firm, holding, user):
+    for name, text in (user, "hunter2"), (user + "x", "longer"), (user[:-1] or "a", "shorter"):
+        await firm.add("eng", [name], write=True)
+        await send(firm, name, text)
+        await firm.publish(text, users=[name], author=name, notify_offline=True)
+    await firm.erase_user(user)
+    assert [*map(holding, ["hunter2", "longer", "shorter"])] == [set(), {"log", "events"}, {"log", "events"}]
+
+
+async def test_erasing_takes_items_and_ends_their_streams(firm, holding):
+    async def has_text():
+        return (await firm.items("ops"))[0].text
+
+    for team in "eng", "ops":
+        changes = [{"op": "set", "key": key, "data": "hunter2", "author": "ada"} for key in range(450)]
+        await firm.change_items(team, changes)
+    await firm.set_item("eng", "other", "bob's", author="bob")
+    async with firm.stream_item("eng", "empty", author="ada") as answer:
+        await firm.erase_user("ada")
+        assert holding("hunter2") == holding("ada") == set()
+        answer.append("hunter2")  # which opens it anew, still in her name
+    with pytest.raises(Conflict):
+        async with firm.stream_item("ops", "begun", author="ada") as answer:
+            answer.append("hunter2")
+            await eventually(has_text)
+            await firm.erase_user("ada")
+            answer.append(" again")
+    assert holding("hunter2") == set() and len(await firm.items("eng")) == 1
+
+
+async def test_http_and_the_command_line(firm, api, shared_redis, node, connect, holding):
+    def gateway(command, *arguments):
+        done = run_gateway(command, firm.name, *arguments, GATEWAY_REDIS=shared_redis.url)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    ada, path = await connect(node, firm, "ada"), f"/v1/tenants/{firm.name}"
+    await api.post(f"{path}/messages", json={"teams": ["eng"], "id": 1, "data": "hunter2"})
+    await api.post(f"{path}/messages", json={"teams": ["eng"], "author": "bob", "data": "hunter2"})
+    await send(firm, "ada", "hunter2", id=2)
+    for found in True, False:
+        assert (await api.post(f"{path}/retract", json={"id": 1})).json() == {"retracted": found}
+    for bad in {}, {"id": ""}, {"id": 1, "sender": ""}, {"id": 1, "teams": "eng"}, {"id": 1, "announce": "no"}:
+        assert (await api.post(f"{path}/retract", json=bad)).status_code == 400
+    assert json.loads(gateway("retract", 2, "--sender", "ada", "--no-announce")) == {"retracted": True}
+    gateway("erase-user", "bob")
+    assert shown(await ada.frames(firm)) == [*["hunter2"] * 3, "retracted 1"] and holding("hunter2") == set()
+
+
+async def test_a_replay_under_way_does_not_bring_it_back(firm, node, dial):
+    """The replay is far larger than what the kernel holds for a client that does not read."""
+    start = await firm.cursor()
+    await firm.publish_many([{"teams": ["eng"], "data": "x" * 500_000}] * 40)
+    await firm.publish("hunter2", teams=["eng"], id="m")
+    await send(firm, "bob", "hunter2")
+    await firm.publish("last", teams=["eng"])
+    ada = await (await dial(node, max_queue=1)).log_in(make_token(firm.name, "ada"), start)
+    await ada.receive()
+    await firm.retract("m")
+    await firm.erase_user("bob")
+    assert shown(await ada.frames(firm)) == [*["x" * 500_000] * 39, "last", "retracted m"]
+
+
+@pytest.mark.parametrize("way", ["unannounced retraction", "erasing"])
+async def test_a_redis_that_loses_the_withdrawal_replays_nothing_from_before(rig, connect, way):
+    async with Backend(rig.redis.url) as backend:
+        firm = await fill(backend.tenant(f"loses an {way}"))
+        start = await firm.cursor()
+        await firm.publish("hunter2", teams=["eng"], id="m", author="dee")
+        await firm.set_item("eng", "k", "hunter2", author="dee")
+        if way == "erasing":
+            await forget_user(firm.scope, "dee")  # so that only its last part is lost
+        rig.redis.snapshot()
+        await (erase_words(firm.scope, ["dee"]) if way == "erasing" else firm.retract("m", announce=False))
+        rig.redis.restart()
+        assert await story(await connect(rig.node, firm, "ada", start), firm) == ["gap reset"]
+        assert await firm.items("eng") == [] and not (await firm.status()).stale
+        async with backend.events("archive", kinds=["reset"], tenants=[firm.name]) as consumer:
+            assert (await receive(consumer))[0].kind == "reset"
+        assert await firm.retract("m") and keys_with(rig.redis.client, firm.name, "hunter2") == set()
 
 
 async def test_erasing_goes_through_a_long_log_and_leaves_no_id(firm, node, connect, holding):

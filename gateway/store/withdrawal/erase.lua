@@ -64,16 +64,17 @@ local function erase_in_log()
   progress.part, progress.from, progress.to = 'events', '-', string.format('%d-%d', stream.at, stream.seq)
 end
 
--- It reads the events as messages/publish.lua and events/missed.lua write them.
+-- It reads the events as messages/publish.lua and events/missed.lua write them. Lua cannot decode all that they hold.
 local function is_theirs(entry)
-  local name
+  local first
   if entry.kind == 'send' then
-    name = string.match(entry.data, '^{"user":(".-"),"cursor":')
+    first = string.match(entry.data, '"user":()"') -- format 1 has the cursor first
   elseif entry.kind == 'missed' then
-    local _, last = string.find(entry.data, '%],"cursor":[^,]+')
-    name = last and string.match(entry.data, '^,"author":(".-"),"message_id":', last + 1)
+    local after_cursor = string.match(entry.data, '%],"cursor":[^,]+()')
+    first = after_cursor and string.match(entry.data, '^,"author":()"', after_cursor)
   end
-  return name and users[cjson.decode(name)]
+  local last = first and string.match(entry.data, '()","%a', first + 1) -- the next field begins there
+  return last and users[cjson.decode(string.sub(entry.data, first, last))]
 end
 
 local function erase_in_events()
