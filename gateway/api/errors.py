@@ -1,5 +1,6 @@
 """One shape for every error."""
 
+import math
 from http import HTTPStatus
 
 import msgspec
@@ -19,11 +20,13 @@ _STATUSES: dict[type, HTTPStatus] = {
 }
 
 
-class Error(msgspec.Struct):
+class Error(msgspec.Struct, omit_defaults=True):
     """After a 4xx nothing was changed. After a 503 the outcome is unknown: retry, with the same message ids."""
 
     code: str
     message: str
+    retry_after: float | None = None
+    """With a 429, the seconds to wait."""
 
 
 def error(status: int, code: str, message: str, headers: dict[str, str] | None = None) -> web.Response:
@@ -32,6 +35,9 @@ def error(status: int, code: str, message: str, headers: dict[str, str] | None =
 
 def refusal(cause: errors.GatewayError) -> web.Response:
     status = next(_STATUSES[kind] for kind in type(cause).__mro__ if kind in _STATUSES)
+    if isinstance(cause, errors.RateLimited):
+        headers = {"Retry-After": str(math.ceil(cause.retry_after))}
+        return json_response(Error(cause.code, str(cause), cause.retry_after), status, headers)
     return error(status, cause.code, str(cause))
 
 

@@ -1,4 +1,4 @@
-"""`gateway stats`."""
+"""`gateway stats` and `gateway usage`."""
 
 from collections.abc import Iterable, Iterator
 
@@ -39,6 +39,24 @@ async def stats(
         print(msgspec.json.encode(report).decode())
     else:
         Console().print(*_tables(report))
+
+
+async def usage(tenant: str, /, *, days: int = 30, json: Switch = False, store: Redis = None) -> None:
+    """Show messages, deliveries and sockets by day, newest first.
+
+    Args:
+        tenant: The tenant to report on.
+        days: How many UTC days to show, today included.
+        json: Print JSON.
+    """
+    async with open_tenant(tenant, store) as target:
+        report = await target.usage(days)
+    if json:
+        print(msgspec.json.encode(report).decode())
+    else:
+        headers = ["Day (UTC)", "Messages", "Deliveries", "Bytes", "Peak sockets", "Socket minutes"]
+        rows = ([*msgspec.structs.astuple(day)[:-1], f"{day.socket_minutes:,.1f}"] for day in report.days)
+        Console().print(_table("Usage", headers, rows))
 
 
 def _tables(report: Stats) -> Iterator[Table]:

@@ -9,6 +9,7 @@ A new kind of row needs a function in `setup.sql`, and a method in `_HANDLERS`.
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby, takewhile
 from typing import NamedTuple, TypeVar
 
@@ -21,7 +22,7 @@ from gateway.follow.queries import on_thread
 from gateway.follow.rows import APPLY, DISCONNECT, ERASE, ITEM, PUBLISH, REFRESH, REPAIR, RETRACT, Completed, OutboxRow
 from gateway.follow.schedule import Schedule
 from gateway.protocol.changes import Change
-from gateway.protocol.errors import BadRequest
+from gateway.protocol.errors import BadRequest, OverQuota
 from gateway.protocol.limits import KIB, Limits
 from gateway.sdk.tenant import Tenant
 from gateway.store import withdrawal
@@ -45,6 +46,14 @@ class RowFailed(Exception):
     def __init__(self, id: int, cause: object) -> None:
         super().__init__(str(cause))
         self.id = id
+
+
+class QuotaSpent(Exception):
+    """The row with this id, and all after it, must wait for the tenant's quota."""
+
+    def __init__(self, id: int, refusal: OverQuota) -> None:
+        super().__init__(str(refusal))
+        self.id, self.seconds, self.share = id, refusal.retry_after, refusal.share
 
 
 class _BatchProgress(msgspec.Struct, array_like=True):
@@ -85,7 +94,7 @@ class Handover:
         try:
             for handler, alike in groupby(rows, lambda row: _HANDLERS.get(row.kind, Handover._refuse)):
                 await handler(self, [*alike])
-        except RowFailed:
+        except (RowFailed, QuotaSpent):
             await self._settle()
             raise
         await self._settle()
@@ -108,10 +117,26 @@ class Handover:
                 await self._set_aside(row.id, "A message", error)
         self._withdrawn -= {outgoing.message.author for outgoing in batch}
         for part in publishing.slices(batch):  # a slice is one step in Redis
-            self._done.rows += ids[: len(part)]
+            await self._write(ids[: len(part)], part, partial(publishing.publish_many, self.tenant.scope))
             del ids[: len(part)]
+
+    async def _write(self, ids: list[int], content: list[T], write: Callable[[list[T]], Awaitable[object]]) -> None:
+        """Completes the rows in one step, or under a quota in several. A refusal leaves the step's rows undone."""
+        self._done.rows += ids
+        self._store_with_next_write()
+        try:
+            await write(content)
+        except (BadRequest, OverQuota) as error:
+            del self._done.rows[-len(ids) :]
             self._store_with_next_write()
-            await publishing.publish_many(self.tenant.scope, part)
+            if isinstance(error, OverQuota) and error.retry_after:
+                raise QuotaSpent(ids[0], error) from None
+            if isinstance(error, BadRequest) and len(ids) == 1:  # there is no room for the item
+                await self._set_aside(ids[0], "A change of an item", error)
+                return
+            size = error.share if isinstance(error, OverQuota) else 1
+            for start in range(0, len(ids), size):
+                await self._write(ids[start : start + size], content[start : start + size], write)
 
     async def _change_items(self, rows: list[OutboxRow]) -> None:
         ids, posts = [], []
@@ -124,21 +149,10 @@ class Handover:
         self._withdrawn -= {getattr(change, "author", None) for post in posts for change in post.changes}
         while posts:
             count = items.count_for_one_call(posts)
-            await self._post_items(ids[:count], posts[:count])
+            await self._write(
+                ids[:count], posts[:count], partial(items.change_all, self.tenant.scope, limits=self.limits)
+            )
             del ids[:count], posts[:count]
-
-    async def _post_items(self, ids: list[int], posts: list[items.Post]) -> None:
-        self._done.rows += ids
-        self._store_with_next_write()
-        try:
-            await items.change_all(self.tenant.scope, posts, self.limits)
-        except BadRequest as error:  # there is no room
-            del self._done.rows[-len(ids) :]
-            self._store_with_next_write()
-            if len(ids) == 1:
-                return await self._set_aside(ids[0], "A change of an item", error)
-            for id, post in zip(ids, posts, strict=True):
-                await self._post_items([id], [post])
 
     async def _retract(self, rows: list[OutboxRow]) -> None:
         for row in rows:

@@ -52,9 +52,20 @@ _READ = sql.SQL(f"""
         FROM (
             SELECT * FROM gateway.outbox
             WHERE tenant = {{}} AND id >= {{}} AND pg_visible_in_snapshot(transaction_id, {{}}) AND {_WAITS}
-            ORDER BY id LIMIT {BATCH_ROWS}
+            ORDER BY id LIMIT {{}}
         ) next
     ) batch WHERE before < {_BATCH_BYTES} ORDER BY id
+""")
+
+_PAGE = sql.SQL(f"""
+    SELECT {_COLUMNS.format("body")} FROM gateway.outbox WHERE tenant = {{}} AND id >= {{}} AND {{}}
+    ORDER BY id LIMIT {BATCH_ROWS}
+""")
+_WITHOUT_CONTENT = sql.SQL(f"kind NOT IN {CONTENT} AND pg_visible_in_snapshot(transaction_id, {{}})")
+# A name may be written with JSON's escapes, so any backslash is a match too.
+_NAMING = sql.SQL(f"""
+    id < {{}} AND kind IN {(*CONTENT, APPLY)}
+        AND EXISTS (SELECT FROM unnest({{}}::text[] || chr(92)) name WHERE strpos(body, name) > 0)
 """)
 
 _BACKLOG = sql.SQL(f"""
@@ -143,14 +154,24 @@ class OutboxTable:
             return await self.poll()
         return [NewRows(*new) for _, _, *new in found if new[0] is not None]
 
-    async def read(self, position: OutboxPosition) -> tuple[list[OutboxRow], bool]:
+    async def read(self, position: OutboxPosition, most: int) -> tuple[list[OutboxRow], bool]:
         """The next rows, and whether more may follow."""
-        rows = [*map(OutboxRow._make, await self._fetch(_READ.format(*position)))]
-        return rows, len(rows) == BATCH_ROWS or sum(len(row.body.encode()) for row in rows) >= _BATCH_BYTES
+        rows = [*map(OutboxRow._make, await self._fetch(_READ.format(*position, most)))]
+        return rows, len(rows) == most or sum(len(row.body.encode()) for row in rows) >= _BATCH_BYTES
 
-    async def read_refreshes(self, position: OutboxPosition) -> list[OutboxRow]:
-        query = sql.SQL("SELECT * FROM ({}) backlog WHERE kind IN ({}, {})").format(position.backlog(), REFRESH, REPAIR)
+    async def read_without_content(self, position: OutboxPosition) -> list[OutboxRow]:
+        """The next rows that are neither messages nor items."""
+        query = _PAGE.format(position.tenant, position.first, _WITHOUT_CONTENT.format(position.snapshot))
         return [*map(OutboxRow._make, await self._fetch(query))]
+
+    async def read_naming(self, tenant: str, ids: range, names: list[str]) -> list[OutboxRow]:
+        """The next messages, items and changes of access whose text may hold one of the names."""
+        query = _PAGE.format(tenant, ids.start, _NAMING.format(ids.stop, names))
+        return [*map(OutboxRow._make, await self._fetch(query))]
+
+    async def rewrite(self, tenant: str, id: int, body: str) -> None:
+        query = sql.SQL("UPDATE gateway.outbox SET body = {} WHERE tenant = {} AND id = {}")
+        await self._fetch(query.format(body, tenant, id))
 
     async def settle(self, tenant: str, done: Completed) -> None:
         ids = [*done.rows, *done.changes] or [0]

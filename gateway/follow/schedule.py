@@ -192,9 +192,13 @@ class Schedule:
     def __contains__(self, id: object) -> bool:
         return id in self._planned
 
+    @property
+    def holds_moves(self) -> bool:
+        return bool(self._held)
+
     def needs_plan(self, row: OutboxRow) -> bool:
         """An `apply` that committed after the last plan is newer than what is held for its edges."""
-        return row.id not in self._planned and (row.reads_queries or (row.kind == APPLY and bool(self._held)))
+        return row.id not in self._planned and (row.reads_queries or (row.kind == APPLY and self.holds_moves))
 
     def plan(self, backlog: WaitingRows, part: Part | None, wanted: Access, differences: Moves) -> tuple[Moves, Moves]:
         """`wanted` is what the queries gave for the part, on the backlog's snapshot.

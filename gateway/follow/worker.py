@@ -11,8 +11,9 @@ import psycopg
 import structlog
 
 from gateway.follow.database import LeaseLost, cause_of
-from gateway.follow.handover import Handover, RowFailed, parse_progress
-from gateway.follow.outbox import NewRows, OutboxPosition
+from gateway.follow.handover import Handover, QuotaSpent, RowFailed, parse_progress
+from gateway.follow.outbox import BATCH_ROWS, NewRows, OutboxPosition
+from gateway.follow.passing import Passing
 from gateway.follow.queries import Queries, QueryFailed, on_thread
 from gateway.follow.refresh import Refresher
 from gateway.follow.resources import WorkerResources
@@ -26,6 +27,8 @@ from gateway.store.access.changes import finish_interrupted
 
 _SECONDS_AFTER_RESET = 0.5
 """For the nodes to attach again. What is published before that is covered by the reset, and not delivered."""
+_LONGEST_QUOTA_WAIT = 0.5
+"""So soon does the follower notice a new quota, and rows that may pass."""
 
 Finding = Literal["missing", "outdated"]
 """Redis has no such tenant; or it is unclaimed, is not loaded, has lost a write, or its failed sync is due again."""
@@ -60,8 +63,9 @@ class TenantWorker:
         """Until a sync has made up for them."""
         self._is_blocked = False
         """Its next row cannot go on for a reason that may last, though Redis still takes removals."""
-        self._removed_early: set[int] = set()
-        """The waiting refreshes whose removals have been applied past that row."""
+        self._passing: Passing | None = None
+        """From when rows have had to wait, until none is left."""
+        self._batch_rows = BATCH_ROWS
         self._first: int | None = None
         """The lowest id that is still to be read, apart from those in `_arrived`."""
         self._arrived: int | None = None
@@ -70,6 +74,8 @@ class TenantWorker:
 
     def offer(self, new: NewRows) -> None:
         self._arrived = _lowest(self._arrived, new.first)
+        if self._passing:
+            self._passing.offer(new.first)
         self._arrived_since = min(self._arrived_since, time.monotonic() - new.age)
         self.waiting_since = min(self.waiting_since, self._arrived_since)
         self._resources.syncs.prioritize(self.name)
@@ -124,7 +130,7 @@ class TenantWorker:
         if (cause := cause_of(error)) != self.failure:
             is_expected = isinstance(error, GatewayError | RowFailed | psycopg.Error)
             self._log.error("The tenant's rows are held", cause=cause, exc_info=not is_expected)
-            self._removed_early.clear()
+            self._passing = None
         self.failure = cause
 
     def _position(self) -> OutboxPosition:
@@ -137,14 +143,11 @@ class TenantWorker:
 
     async def _next_batch(self, tenant: Tenant) -> None:
         resources, schedule = self._resources, self._schedule
-        assert self._claim
         try:
             async with resources.batches:
-                rows, has_more = await resources.outbox.read(self._position())
+                rows, has_more = await resources.outbox.read(self._position(), self._batch_rows)
                 if batch := [*takewhile(lambda row: not schedule.needs_plan(row), rows)]:
-                    await Handover(tenant, self._claim, resources.outbox, resources.backend.limits, schedule).run(batch)
-                    self._first = batch[-1].id + 1
-                    self.waiting_since = max(self.waiting_since, time.monotonic() - time.time() + batch[-1].queued_at)
+                    await self._hand_over(tenant, batch)
                 unplanned = rows[len(batch) : len(batch) + 1]
                 del rows, batch  # a plan may take long, and this memory is counted only while the semaphore is held
             if unplanned:
@@ -152,10 +155,42 @@ class TenantWorker:
         except RowFailed as failed:
             await resources.outbox.set_aside(self.name, failed.id, str(failed))
             raise
+        except QuotaSpent as spent:
+            # Reading whole batches for the few rows that the quota takes would cost the other tenants.
+            self.failure, self._is_blocked, self._batch_rows = None, False, min(3 * spent.share, BATCH_ROWS)
+            await self._pass_waiting_rows(tenant)
+            await anyio.sleep(min(spent.seconds, _LONGEST_QUOTA_WAIT))
+            return
+        self._batch_rows = min(2 * self._batch_rows, BATCH_ROWS)
         if not (unplanned or has_more):
-            self._first, self.waiting_since = None, self._arrived_since
+            self._first, self.waiting_since, self._passing = None, self._arrived_since, None
         if not unplanned:
             self.failure, self._is_blocked = None, False
+
+    async def _hand_over(self, tenant: Tenant, batch: list[OutboxRow]) -> None:
+        resources, stop = self._resources, None
+        assert self._claim
+        try:
+            await Handover(tenant, self._claim, resources.outbox, resources.backend.limits, self._schedule).run(batch)
+        except (RowFailed, QuotaSpent) as error:
+            stop = error
+        self._first = first = stop.id if stop else batch[-1].id + 1
+        tried = [row for row in batch if row.id <= first]
+        self.waiting_since = max(self.waiting_since, time.monotonic() - time.time() + tried[-1].queued_at)
+        if self._passing:
+            await self._passing.repeat_undone(tenant, tried, first)
+        if stop:
+            raise stop
+
+    async def _pass_waiting_rows(self, tenant: Tenant) -> None:
+        resources = self._resources
+        assert self._claim
+        self._passing = self._passing or Passing(resources.outbox, resources.queries, resources.backend.limits)
+        if await self._passing.run(tenant, self._claim, self._backlog_position()) and self._schedule.holds_moves:
+            self._forget_schedule()
+
+    def _forget_schedule(self) -> None:
+        self._first, self._schedule = self._backlog_position().first, Schedule()
 
     async def _plan(self, tenant: Tenant, row: OutboxRow) -> None:
         if not (queries := self._resources.queries):
@@ -182,33 +217,25 @@ class TenantWorker:
 
     async def _recover(self) -> None:
         resources = self._resources
-        self._first, self._schedule = self._backlog_position().first, Schedule()
+        self._forget_schedule()
         tenant = resources.backend.tenant(self.name)
         scope, before, progress = await claims.take(tenant.scope, self._claim)
         is_reset = before.stale or bool(self._claim and not self._claim.is_intact(before))
         tenant.scope, self._claim = scope, scope.claim
         if is_reset:
-            self._has_lost_writes, self._sync_at = True, -math.inf
+            self._has_lost_writes, self._sync_at, self._passing = True, -math.inf, None
         if progress:
             await resources.outbox.settle(self.name, parse_progress(progress))
         if before.exists:
             await finish_interrupted(scope)
-        if resources.queries:
-            refresher = self._refresher(tenant, resources.queries)
-            if self._is_blocked:
-                await self._remove_early(refresher)
-            if before.needs_load or time.monotonic() >= self._sync_at:
-                async with resources.syncs.take(self.name, self.has_sockets or self.waiting_since < math.inf):
-                    await self._sync(refresher, before)
+        if self._is_blocked:
+            await self._pass_waiting_rows(tenant)
+        if resources.queries and (before.needs_load or time.monotonic() >= self._sync_at):
+            async with resources.syncs.take(self.name, self.has_sockets or self.waiting_since < math.inf):
+                await self._sync(self._refresher(tenant, resources.queries), before)
         if is_reset:
             await anyio.sleep(_SECONDS_AFTER_RESET)
         self._tenant = tenant
-
-    async def _remove_early(self, refresher: Refresher) -> None:
-        """A removal may take effect early, so it need not wait behind the row that blocks the tenant."""
-        waiting = await self._resources.outbox.read_refreshes(self._backlog_position())
-        async for row in refresher.remove_early([row for row in waiting if row.id not in self._removed_early]):
-            self._removed_early.add(row.id)
 
     async def _sync(self, refresher: Refresher, before: claims.ClaimState) -> None:
         """Raises if it fails and the tenant cannot be served as it is."""

@@ -24,7 +24,7 @@ class Forbidden(GatewayError):
 
 
 class RateLimited(GatewayError):
-    """The user did this too often. Nothing was changed."""
+    """The user did this too often, or the tenant is past its quota. Nothing was changed."""
 
     code = "rate_limited"
 
@@ -32,6 +32,14 @@ class RateLimited(GatewayError):
         super().__init__(message)
         self.retry_after = retry_after
         """Seconds until the limit allows one more."""
+
+
+class OverQuota(RateLimited):
+    """A batch was refused for the tenant's quota. A follower may write `share` messages at once."""
+
+    def __init__(self, message: str, retry_after: float = 0, share: int = 1) -> None:
+        super().__init__(message, retry_after)
+        self.share = share
 
 
 class Stale(GatewayError):

@@ -1,8 +1,14 @@
-"""A report on who is active. Days are UTC days, and a week and a month are the last 7 and 30 of them."""
+"""Reports on activity and usage. Days are UTC days, and a week and a month are the last 7 and 30 of them."""
 
-from datetime import date
+from datetime import date, timedelta
 
 import msgspec
+
+DAY_ZERO = date(1970, 1, 1)
+
+
+def date_of(day: int) -> date:
+    return DAY_ZERO + timedelta(day)
 
 
 class Actives(msgspec.Struct):
@@ -47,3 +53,20 @@ class Stats(msgspec.Struct):
     retention: list[Cohort]
     churn: list[Churn]
     busiest_teams: list[TeamFigures]
+
+
+class DayOfUsage(msgspec.Struct):
+    day: date
+    messages: int
+    """Published in any way, and items that were set. Duplicates do not count."""
+    deliveries: int
+    """Frames with messages or changes of items that were queued for sockets, replays included."""
+    bytes: int
+    """Of those frames, as JSON."""
+    peak_sockets: int
+    socket_minutes: float
+
+
+class Usage(msgspec.Struct):
+    days: list[DayOfUsage]
+    """Newest first; the first is today."""

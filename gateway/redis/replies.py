@@ -58,6 +58,9 @@ def parse_error(role: Role, address: Address, reply: str) -> errors.GatewayError
     reply = re.sub(r" script: (?:[0-9a-f]{40}, )?on @user_script:\d+\.$|, with args beginning with.*", "", reply)
     code, _, text = reply.partition(" ")
     text, server = text.rstrip("."), f"{role} at {address}"
+    if code == "QUOTA":
+        _, wait_ms, share, text = reply.split(" ", 3)
+        return errors.OverQuota(text, int(wait_ms) / 1000, int(share))
     if code in _REFUSALS:
         return _REFUSALS[code](reply.partition(" ")[2])
     if code == "NOAUTH" or _BAD_LOGIN.match(reply):

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import structlog
 from anyio.abc import TaskGroup
@@ -14,6 +15,7 @@ from gateway.protocol.frames import Close
 from gateway.protocol.limits import Limits
 from gateway.protocol.subscriptions import Filter
 from gateway.redis.replies import LinkLost, NeedsReview, NotNow
+from gateway.routing.meter import Meter
 from gateway.routing.order.inbox import Backlog, Inbox
 from gateway.routing.order.lobby import Lobby
 from gateway.routing.order.pipeline import Pipeline, TenantContext
@@ -171,7 +173,8 @@ class Hub:
             self.seen = attachment.seen
             if node != context.lease.node:
                 raise Unavailable("This node's lease was lost.")
-            await self._serve(shard, Pipeline(self.tenant, self.trackers, attachment, inbox), result.attachments)
+            meter = Meter(self.scope, shard, attachment)
+            await self._serve(shard, Pipeline(self.tenant, self.trackers, attachment, inbox, meter), result.attachments)
         finally:
             inbox.fail(Unavailable("The tenant is no longer attached."))
             with suppress(Unavailable):
@@ -179,11 +182,12 @@ class Hub:
 
     async def _register(self, shard: Shard, attachment: Attachment, newest_token: float | None) -> AttachResult | None:
         witnessed = self._context.witness.states.of(self.name)
+        attach = partial(attachment.attach, self.seen, witnessed, newest_token, self._nodes, self.lobby.counted)
         try:
-            return await attachment.attach(self.seen, witnessed, newest_token)
+            return await attach()
         except NeedsReview:
             await self._await_review(shard)
-        return await attachment.attach(self.seen, witnessed, newest_token)
+        return await attach()
 
     async def _await_review(self, shard: Shard) -> None:
         """Waits while subscribed, so that a restart of Redis does not have every tenant subscribe again and again."""

@@ -116,7 +116,9 @@ class Items(Feed[Contents, _Team]):
         elif changes or team.entries.items:
             changes = changes or msgspec.json.encode([*map(DeleteItem, team.entries.items)])
             team.entries.apply(changes)
-            self._announce(team, _frame(team.team, changes=changes))
+            self._announce(team, frame := _frame(team.team, changes=changes))
+            if pipeline := self._tenant.pipeline:
+                pipeline.meter.count_deliveries(len(team.audience), len(team.audience) * len(frame.json))
 
     async def _read(self, pipeline: Pipeline, lists: list[_Team]) -> None:
         for team in lists:

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Iterable
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from functools import reduce
 from operator import or_
 
@@ -14,7 +14,7 @@ from gateway.protocol.ids import Id, parse_id, parse_ids
 from gateway.protocol.limits import KIB
 from gateway.protocol.numbers import parse_number
 from gateway.protocol.segments import DAYS_KEPT
-from gateway.protocol.stats import Actives, Churn, Cohort, Stats, TeamFigures
+from gateway.protocol.stats import DAY_ZERO, Actives, Churn, Cohort, Stats, TeamFigures, date_of
 from gateway.store import activity
 from gateway.store.audiences import resolver
 from gateway.store.store import TenantScope
@@ -23,7 +23,6 @@ _WEEK, _MONTH = 7, 30
 _MOST_DAYS = DAYS_KEPT - _MONTH  # so that the first day's month is still kept
 _MOST_TEAMS = 1000
 _WINDOW_BYTES = 32 * KIB
-_DAY_ZERO = date(1970, 1, 1)
 
 
 class ActivityMethods:
@@ -36,7 +35,7 @@ class ActivityMethods:
         # The date of a datetime depends on its zone.
         if isinstance(day, datetime) or not isinstance(day, date | None):
             raise BadRequest(f"A day must be a date without a time, not {reprlib.repr(day)}.")
-        await activity.track(self.scope, parse_ids(users, "user"), None if day is None else (day - _DAY_ZERO).days)
+        await activity.track(self.scope, parse_ids(users, "user"), None if day is None else (day - DAY_ZERO).days)
 
     async def stats(self, *, days: int = 30, team: Id | None = None, top: int = 10) -> Stats:
         """Actives, retention and the `top` busiest teams of the last `days`, and churn. `team` narrows all of it."""
@@ -46,7 +45,7 @@ class ActivityMethods:
         await self.scope.store.figures.write()
         today, users = await activity.extent(self.scope)
         kept = range(today - DAYS_KEPT + 1, today + 1)
-        dates = [_DAY_ZERO + timedelta(day) for day in kept[-days:]]
+        dates = [date_of(day) for day in kept[-days:]]
         stats = Stats(
             subject,
             [Actives(day, 0, 0, 0) for day in dates],

@@ -123,6 +123,8 @@ class TenantOperations:
     teams = _declare("presence", Tenant.teams, "GET /teams", name="list_teams")
 
     status = _declare("tenants", Tenant.status, "GET /status")
+    set_quota = _declare("tenants", Tenant.set_quota, "PUT /quota", "set-quota")
+    usage = _declare("tenants", Tenant.usage, "GET /usage")
     users = _declare("tenants", Tenant.users, "GET /users", name="list_users")
     user = _declare("tenants", Tenant.user, "GET /users/{user}", name="describe_user")
     sockets = _declare("tenants", Tenant.sockets, "GET /users/{user}/sockets", name="list_sockets")

@@ -12,7 +12,8 @@ from gateway.protocol.errors import BadRequest
 from gateway.protocol.ids import Id, parse_id, parse_ids
 from gateway.protocol.limits import KIB, Limits
 from gateway.protocol.numbers import parse_number
-from gateway.protocol.segments import list_segments
+from gateway.protocol.segments import DAYS_KEPT, list_segments
+from gateway.protocol.stats import Usage
 from gateway.sdk import audience
 from gateway.sdk.acl.transfer import TransferMethods
 from gateway.sdk.activity import ActivityMethods
@@ -20,7 +21,7 @@ from gateway.sdk.items import ItemMethods
 from gateway.sdk.messages import MessageWriter, bad_message
 from gateway.sdk.paging import first_index, optional_id, page_size
 from gateway.sdk.segments import SegmentMethods
-from gateway.store import events, here, withdrawal
+from gateway.store import events, here, quotas, withdrawal
 from gateway.store.access import changes as access
 from gateway.store.access.explain import Explanation, explain
 from gateway.store.audiences import pages, resolver
@@ -256,6 +257,21 @@ class Tenant(ItemMethods, SegmentMethods, ActivityMethods, TransferMethods):
         """Counts, the log's bounds, the last sync and reset, and whether the tenant is stale."""
         await self._freshen_presence()
         return await status(self.scope)
+
+    async def set_quota(self, *, sockets: int | None = None, messages_per_second: float | None = None) -> None:
+        """Replaces the tenant's quota, which holds over all nodes. What is not given has no limit."""
+        if sockets is not None:
+            parse_number(sockets, "The quota's sockets", 1, 10**9, whole=True)
+        if messages_per_second is not None:
+            messages_per_second = parse_number(messages_per_second, "The quota's messages_per_second", 0.01, 10**9)
+        await quotas.set_quota(self.scope, sockets, messages_per_second)
+
+    async def usage(self, days: int = 30) -> Usage:
+        """Messages, deliveries and sockets on each of the last UTC days, newest first. It may lag by 10 s."""
+        parse_number(days, '"days"', 1, DAYS_KEPT, whole=True)
+        await self._freshen_presence()
+        await self.scope.store.figures.write()
+        return await quotas.usage(self.scope, days)
 
     async def disconnect(self, user: Id) -> None:
         """Closes the user's sockets on every node, and refuses their tokens issued up to 10 s from now."""

@@ -10,7 +10,7 @@ TENANT_KINDS = frozenset(
     attachment-users online-users log message-id message-ids events rate revoked last-call claim flags flag
     experiments buckets active places place-expiry unscrubbed team-messages team-senders
     access-log access-forgotten event-state event-shares events-withdrawn
-    event-groups event-loans missed-jobs here attachment-here socket-query
+    event-groups event-loans missed-jobs here attachment-here socket-query attachment-sockets usage
     items item-index item-due""".split()  # noqa: SIM905
 )
 """Every kind of key that belongs to a tenant, and so goes when the tenant is erased."""

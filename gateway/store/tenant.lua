@@ -6,9 +6,10 @@
 --   log_credit, log_due     how much may be written, and until when, before the log is next trimmed
 --   ids_credit, ids_due     the same for the sweep of message ids
 --   ids_spilled             until when an id may be remembered outside their hash
--- `save_head` also saves the field `events`, which events/events.lua packs. Two fields spare a send its look-ups:
+-- `save_head` also saves the field `events`, which events/events.lua packs. Three fields spare a send its look-ups:
 --   revoked                 no token with a later `iat` is revoked
 --   unfinished              is set if a change of access may be unfinished
+--   allowance               is set if there is a quota of messages; see quotas/allowance.lua
 local Tenant = {
   FORMAT = '3', KEY = key('tenant'), USERS = key('users'), GROUPS = key('groups'), GRANTS = key('grants'),
 }
@@ -22,8 +23,8 @@ local function read_rest(record, field)
 end
 
 do
-  local format, server, epoch, stale, revoked, unfinished, head, events =
-    unpack(call('HMGET', Tenant.KEY, 'format', 'server', 'epoch', 'stale', 'revoked', 'unfinished', 'head', 'events'))
+  local format, server, epoch, stale, revoked, unfinished, head, events, allowance = unpack(call('HMGET', Tenant.KEY,
+    'format', 'server', 'epoch', 'stale', 'revoked', 'unfinished', 'head', 'events', 'allowance'))
   if format and format ~= Tenant.FORMAT and format ~= '1' and format ~= '2' then
     refuse('FORMAT', 'The tenant is stored in format ' .. format .. ', and this version knows only format '
       .. Tenant.FORMAT .. '. Upgrade bitmap-gateway.')
@@ -38,7 +39,7 @@ do
       cmsgpack.unpack(head or '')
     Tenant.record = setmetatable({
       format = format, server = server, epoch = epoch, stale = stale or 0, revoked = revoked or 0,
-      unfinished = unfinished, events = events or '',
+      unfinished = unfinished, events = events or '', allowance = allowance,
       seq = seq, tag = tag, written = written, log_bytes = log_bytes, log_credit = log_credit, log_due = log_due,
       ids_credit = ids_credit, ids_due = ids_due, ids_spilled = ids_spilled,
     }, {__index = read_rest})
@@ -75,7 +76,7 @@ function Tenant.drop()
   end
   call('UNLINK', Tenant.KEY, Tenant.USERS, Tenant.GROUPS, Tenant.GRANTS, key('log'), key('access-log'),
     key('message-ids'), key('changes'), key('attachments'), key('online-users'), key('versions'), key('revoking'),
-    key('settling'), key('log', 'rewritten'))
+    key('attachment-sockets'), key('settling'), key('log', 'rewritten'))
 end
 
 function Tenant.create()

@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
 from time import monotonic
+from typing import NamedTuple
 
+import numpy as np
 import psutil
 from websockets.sync.client import connect
 
@@ -20,26 +22,32 @@ DELIVERY_MS = 100
 """No other tenant may hold one of its messages up for this long."""
 
 
-@contextmanager
-def bystander(server: Gateway, pids: list[int]) -> Iterator[Callable[[], tuple[float, float]]]:
-    """Yields a function that gives the longest time from a publish to its receipt since it was last called.
+class Timing(NamedTuple):
+    """In seconds, from a publish to its receipt."""
 
-    It also gives the most CPU time that these processes took within one delivery, which a busy machine inflates less.
-    """
+    longest: float
+    p99: float
+    cpu: float
+    """The most that the given processes took within one delivery, which a busy machine inflates less."""
+
+
+@contextmanager
+def bystander(server: Gateway, pids: list[int]) -> Iterator[Callable[[], Timing]]:
+    """Yields a function that gives the times since it was last called."""
     context = get_context("spawn")
     ours, theirs = context.Pipe()
     process = context.Process(target=_keep_timing, args=(server.redis_url, server.port, server.secret, pids, theirs))
     process.start()
     theirs.close()
 
-    def longest() -> tuple[float, float]:
+    def timing() -> Timing:
         ours.send(None)
-        seconds, cpu = ours.recv()
-        return seconds, cpu
+        seconds, cpu = zip(*ours.recv(), strict=True)
+        return Timing(max(seconds), float(np.percentile(seconds, 99)), max(cpu))
 
     try:
-        longest()
-        yield longest
+        timing()
+        yield timing
     finally:
         process.kill()
         process.join()
@@ -50,14 +58,14 @@ def _keep_timing(redis_url: str, port: int, secret: str, pids: list[int], pipe: 
         (tenant := backend.tenant(TENANT)).add("team", ["user"])
         socket.send(json.dumps({"op": "auth", "token": create_token(secret, TENANT, "user")}))
         socket.recv()
-        servers, longest = [*map(psutil.Process, pids)], (0.0, 0.0)
+        servers, times = [*map(psutil.Process, pids)], []
         while True:
             started, cpu = monotonic(), cpu_seconds(servers)
             tenant.publish(None, teams=["team"])
             while json.loads(socket.recv())["op"] != "message":
                 pass
-            longest = max(longest[0], monotonic() - started), max(longest[1], cpu_seconds(servers) - cpu)
+            times.append((monotonic() - started, cpu_seconds(servers) - cpu))
             if pipe.poll(PAUSE_SECONDS):
                 pipe.recv()
-                pipe.send(longest)
-                longest = 0, 0
+                pipe.send(times)
+                times.clear()

@@ -120,7 +120,7 @@ def measure(shape: Shape) -> Costs:
     costs = {}
     with staged(sockets=shape.sockets) as stage:
         node = stage.node(kind=UnthrottledGateway)
-        longest = stage.stack.enter_context(bystander(node, [node.process.pid, stage.redis.process.pid]))
+        timing = stage.stack.enter_context(bystander(node, [node.process.pid, stage.redis.process.pid]))
 
         def sizes() -> np.ndarray:
             return np.array([resident_bytes(node.process), stage.redis.client.info("memory")["used_memory"]])
@@ -130,7 +130,7 @@ def measure(shape: Shape) -> Costs:
             before = stage.cpu(node)
             operation()
             node_ms, redis_ms = (1000 * (stage.cpu(node) - before)).tolist()
-            delivery_ms, cpu_ms = (1000 * seconds for seconds in longest())
+            delivery_ms, _, cpu_ms = (1000 * seconds for seconds in timing())
             # A command that seems longer than all of Redis's CPU time was interrupted by another program.
             command_ms = min(stage.longest_command_ms(), redis_ms)
             added = ((sizes() - empty) / 2**20).tolist()

@@ -23,6 +23,7 @@ GROWTH_KIB = 64
 RECOVERY_MS = 2000
 APPROVAL_MS = 100
 WEBHOOK_MS = 1000
+QUOTA = 100
 
 
 class Finding(NamedTuple):
@@ -49,9 +50,9 @@ def _noisy_user(findings: list[Finding]) -> Iterator[tuple[Stage, Say]]:
                 crowd.send(0, b"".join(request(op="send", teams=["team"], data=MARK.decode(), **each) for each in some))
                 crowd.expect(len(some))
 
-        with bystander(node, []) as longest:
+        with bystander(node, []) as timing:
             yield stage, say
-            findings.append(Finding("a quiet tenant's slowest delivery, ms", 1000 * longest()[0], DELIVERY_MS))
+            findings.append(Finding("a quiet tenant's slowest delivery, ms", 1000 * timing().longest, DELIVERY_MS))
 
 
 def _growth(stage: Stage, share: float, fill: Callable[[], object]) -> Finding:
@@ -100,6 +101,42 @@ def figures(share: float) -> list[Finding]:
     return findings
 
 
+def quota(share: float) -> list[Finding]:
+    """A tenant's clients on two nodes offer ten times its quota of 100 messages a second."""
+    seconds, users = max(0.2, 15 * share), [f"user{number}" for number in range(20)]
+    frame = request(op="send", teams=["team"], data=MARK.decode())
+    with staged() as stage:
+        (tenant := stage.backend.tenant(NOISY)).add("team", users, write=True)
+        tenant.set_quota(messages_per_second=QUOTA)
+        nodes = [stage.node(kind=UnthrottledGateway) for _ in range(2)]
+        crowds = [stage.crowd(node) for node in nodes]
+        for node, crowd, some in zip(nodes, crowds, (users[:10], users[10:]), strict=True):
+            crowd.connect([node.handshake(Client(NOISY, user)) for user in some])
+
+        def offer(rate: int) -> int:
+            """Returns how many messages were delivered."""
+            began = monotonic()
+            for number in range(round(rate * seconds)):
+                while monotonic() < began + number / rate:
+                    crowds[number % 2].pump()
+                crowds[number % 2].send(number // 2 % 10, frame)
+            for crowd in crowds:
+                crowd.drain(0, linger=0.2, hurry=False)
+            counts = {count for crowd in crowds for count in crowd.take()[0].tolist()}
+            require(len(counts) == 1, f"The sockets got different numbers of messages: {counts}.")
+            return int(counts.pop())
+
+        with bystander(nodes[0], []) as timing:
+            offer(QUOTA)
+            before = 1000 * timing().p99
+            delivered, p99 = offer(10 * QUOTA), 1000 * timing().p99
+    allowed = QUOTA * (seconds + 1)  # a second's worth may come at once
+    return [
+        Finding(f"percent by which {delivered:,} delivered miss the quota", 100 * abs(delivered / allowed - 1), 10),
+        Finding(f"a quiet tenant's p99, which is {before:.1f} beside the quota alone, ms", p99, 2 * before),
+    ]
+
+
 def recovery(share: float) -> list[Finding]:
     """Redis restarts under two workers and 15,000 tenants, of which one is in use."""
     with staged() as stage:
@@ -141,5 +178,5 @@ def _beside_hanging(slowest: hanging.Trial, share: float, what: str, limit: floa
 
 
 NEIGHBOURS: dict[str, Callable[[float], list[Finding]]] = {
-    each.__name__: each for each in (approvals, webhooks, events, ids, figures, recovery)
+    each.__name__: each for each in (approvals, webhooks, events, ids, figures, quota, recovery)
 }

@@ -25,6 +25,12 @@ def test_a_small_neighbour_takes_no_more_than_its_share(name):
     assert "ms" in timed.what.split()
 
 
+def test_a_tenant_that_offers_ten_times_its_quota_is_measured():
+    """It fails unless the sockets of both nodes get the same messages. The figures need a quiet machine."""
+    off_quota, p99 = NEIGHBOURS["quota"](0.002)
+    assert (off_quota.value < 100, p99.value > 0) == (True, True)
+
+
 def test_a_stall_a_long_command_and_quadratic_growth_are_excesses():
     small = Cost(
         delivery_ms=2, cpu_in_delivery_ms=1, command_ms=1, node_ms=100, redis_ms=100, node_mib=10, redis_mib=10

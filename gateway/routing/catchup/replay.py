@@ -13,12 +13,12 @@ from gateway.protocol.cursors import Cursor
 from gateway.protocol.events import Delta, Logged
 from gateway.protocol.frames import Payload
 from gateway.protocol.messages import Message, parse_stored
-from gateway.routing import metrics
 from gateway.routing.audiences.cache import Audiences
 from gateway.routing.audiences.deltas import AccessHistory, segment_moves
 from gateway.routing.audiences.listener import Listener, frozen
 from gateway.routing.catchup.gaps import gap, team_gap
 from gateway.routing.catchup.ranges import ReplayRange, find_unjudged, lasting_segments, route_page
+from gateway.routing.meter import Meter
 from gateway.routing.settings import RoutingSettings
 from gateway.routing.sockets import Socket
 from gateway.routing.visitors import ReplayPace
@@ -57,12 +57,14 @@ class Replay:
         settings: RoutingSettings,
         pace: ReplayPace,
         wake: Callable[[], None],
+        meter: Meter,
     ) -> None:
         self.ranges: dict[Socket, ReplayRange] = {}
         self._attachment = attachment
         self._roster, self._segments, self._pace = audiences.roster, audiences.segments, audiences.pace
         self._settings, self._visitors_pace = settings, pace
         self._wake = wake
+        self._meter = meter
         self._new: dict[Socket, ReplayRange] = {}
         """Those whose deltas have not been asked for."""
         self._delta_read: _DeltaRead | None = None
@@ -243,7 +245,7 @@ class Replay:
         if not self._is_current(owed):
             return
         payloads = by_socket[owed.listener.socket]
-        metrics.DELIVERIES.inc(len(payloads))
+        self._meter.count_deliveries(len(payloads), sum([len(payload.json) for payload in payloads]))
         if owed.end.seq <= reached.seq or owed.is_settled:
             if owed.behind:
                 payloads.append(team_gap("expired", owed.behind))

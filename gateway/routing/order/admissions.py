@@ -74,8 +74,10 @@ class Admissions:
 def _refuse(lookup: Lookup, waiting: WaitingSocket) -> bool:
     """Closes the socket if it may not come in."""
     socket = lookup.socket
+    if lookup.refusal == "quota":
+        socket.close(Close.TOO_MANY, "The tenant has as many sockets as its quota allows.")
     # A refusal stands even if the token has been renewed since, because it gave the user no index.
-    if lookup.index < 0 or socket.identity.issued_at <= lookup.revoked_until:
+    elif lookup.index < 0 or socket.identity.issued_at <= lookup.revoked_until:
         # A newer token would get in, except on a socket that was open when its user was disconnected.
         if lookup.refusal == "erased" or (waiting.earlier is not None and lookup.refusal == "disconnected"):
             socket.close(Close.KICKED, "The token was revoked.")

@@ -8,9 +8,10 @@ from gateway.protocol.limits import Limits
 from gateway.protocol.messages import Message, parse_raw
 from gateway.protocol.segments import Narrowing
 from gateway.routing import metrics
+from gateway.routing.meter import Meter
 from gateway.routing.order.inbox import Inbox
 from gateway.routing.warnings import warn
-from gateway.store.presence.attachment import Attachment
+from gateway.store.presence.attachment import ATTACH_MARKER, Attachment
 from gateway.store.subscriber import EventPayload
 
 _BATCH_NARROWINGS = 500
@@ -22,7 +23,7 @@ class Checkpoint:
 
 
 class Batch:
-    def __init__(self, inbox: Inbox, attachment: Attachment, tenant: str, limits: Limits) -> None:
+    def __init__(self, inbox: Inbox, attachment: Attachment, tenant: str, limits: Limits, meter: Meter) -> None:
         self.items: list[Message | events.ChannelEvent | Checkpoint] = []
         """In their order. An event that holds messages is followed by them."""
         self.teams: set[str] = set()
@@ -31,14 +32,19 @@ class Batch:
         self.marker: int | None = None
         """One of this attachment's markers ends a batch, so that nobody is admitted in the middle of one."""
 
-        items, teams, taken = self.items, self.teams, 0
+        items, teams, taken, raw = self.items, self.teams, 0, 0
         for payload in inbox.oldest:
             taken += 1
             try:
                 if type(payload) is EventPayload:
-                    self._add_event(events.parse_event(payload), attachment)
+                    self._add_event(event := events.parse_event(payload), attachment)
+                    if type(event) is events.Marker and event.number == ATTACH_MARKER:
+                        meter.count_raw(raw)
+                        meter.number_raw_from(event.attachment)
+                        raw = 0
                 else:
                     items.append(message := parse_raw(payload, limits))
+                    raw += 1
                     if message.teams:
                         teams.update(message.teams)
                     if not message.narrowing:
@@ -50,6 +56,7 @@ class Batch:
             if self.marker is not None or len(self.narrowings) >= _BATCH_NARROWINGS:
                 break
         inbox.drop(taken)
+        meter.count_raw(raw)
 
     def _add_event(self, event: events.ChannelEvent, attachment: Attachment) -> None:
         self.items.append(event)

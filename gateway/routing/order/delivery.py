@@ -14,6 +14,7 @@ from gateway.routing.audiences.cache import Audiences
 from gateway.routing.audiences.recipients import Copies, Parts, RecipientRule
 from gateway.routing.catchup.gaps import gap
 from gateway.routing.catchup.replay import Replay
+from gateway.routing.meter import Meter
 from gateway.routing.order.access import AccessUpdates
 from gateway.routing.order.batch import Batch, Checkpoint
 from gateway.routing.sockets import Fanout, Socket
@@ -49,6 +50,7 @@ class Delivery:
         replay: Replay,
         observer: Observer,
         fanout: Fanout,
+        meter: Meter,
     ) -> None:
         self.cursor = str(attachment.seen.cursor)
         """Every durable message up to here has been queued for the live sockets."""
@@ -59,33 +61,43 @@ class Delivery:
         self._access = access
         self._observer = observer
         self._fanout = fanout
+        self._meter = meter
 
     def route(self, batch: Batch) -> Iterator[None]:
         """Yields between short steps. All of a message's recipients get it in one step."""
         broadcast, of_one_target, frame = self._fanout.broadcast, self._rule.of_one_target, frames.message
         unite = self._unite_with_copies if self._rule.roster.replayed else self._rule.unite
-        routed = delivered = 0
+        routed = delivered = size = 0
         step_ends = _DELIVERIES_PER_STEP
-        for item in batch.items:
-            if type(item) is not Message:
-                yield from self._apply(item)
-                continue
-            parts = of_one_target(item) or (yield from unite(item))
-            for team, sockets, skipped in parts:
-                if count := len(sockets) - len(skipped) if skipped else len(sockets):
-                    broadcast(sockets, self._gap_for(item) if item.unreadable else frame(item, team), skipped)
-                    delivered += count
-            if item.notify_offline:
-                self._observer.sent(parts)
-            if item.cursor:
-                self.cursor = item.cursor
-            routed += 1
-            if delivered > step_ends or not routed % _MESSAGES_PER_STEP or item.narrowing or not item.has_one_target:
-                step_ends = delivered + _DELIVERIES_PER_STEP
-                yield
-        if routed:
-            metrics.MESSAGES.inc(routed)
-            metrics.DELIVERIES.inc(delivered)
+        try:
+            for item in batch.items:
+                if type(item) is not Message:
+                    yield from self._apply(item)
+                    continue
+                parts = of_one_target(item) or (yield from unite(item))
+                for team, sockets, skipped in parts:
+                    if count := len(sockets) - len(skipped) if skipped else len(sockets):
+                        payload = self._gap_for(item) if item.unreadable else frame(item, team)
+                        broadcast(sockets, payload, skipped)
+                        delivered += count
+                        size += count * len(payload.json)
+                if item.notify_offline:
+                    self._observer.sent(parts)
+                if item.cursor:
+                    self.cursor = item.cursor
+                routed += 1
+                if (
+                    delivered > step_ends
+                    or not routed % _MESSAGES_PER_STEP
+                    or item.narrowing
+                    or not item.has_one_target
+                ):
+                    step_ends = delivered + _DELIVERIES_PER_STEP
+                    yield
+        finally:  # an event may end the pipeline in the middle of a batch
+            if routed:
+                metrics.MESSAGES.inc(routed)
+                self._meter.count_deliveries(delivered, size)
 
     def _unite_with_copies(self, message: Message) -> Generator[None, None, Parts]:
         """The copies go first, so a client that has the message's cursor has them too."""
@@ -93,7 +105,8 @@ class Delivery:
         parts = yield from self._rule.unite(message, copies)
         for team, sockets in copies:
             if not message.unreadable and (open_sockets := self._rule.roster.sockets & sockets):
-                self._fanout.broadcast(open_sockets, frames.message(message, team, repeat="copy"))
+                self._fanout.broadcast(open_sockets, payload := frames.message(message, team, repeat="copy"))
+                self._meter.count_deliveries(len(open_sockets), len(open_sockets) * len(payload.json))
         return parts
 
     def _gap_for(self, message: Message) -> Payload:

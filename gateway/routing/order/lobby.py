@@ -16,6 +16,7 @@ class WaitingSocket:
     earlier: Listener | None = None
     """What it was in the last pipeline, and so what it has been told. None before its `welcome`."""
     gap: GapReason | None = None
+    is_counted: bool = False
 
 
 class Lobby:
@@ -26,6 +27,8 @@ class Lobby:
         self.pending: dict[Socket, None] = {}
         """Those waiting whose admission has not been asked for, in order."""
         self.pending_visitors: dict[Socket, None] = {}
+        self.counted = 0
+        """The sockets of users that the quota has let in, whether they still wait or not."""
 
     def add(self, socket: Socket, cursor: str | None, filter: Filter) -> None:
         self.waiting[socket] = WaitingSocket(cursor, filter)
@@ -37,9 +40,16 @@ class Lobby:
             self._queue(socket)
 
     def remove(self, socket: Socket) -> None:
-        self.waiting.pop(socket, None)
+        waiting = self.waiting.pop(socket, None)
+        if waiting.is_counted if waiting else not socket.identity.is_visitor:
+            self.counted -= 1
         self.pending.pop(socket, None)
         self.pending_visitors.pop(socket, None)
+
+    def count(self, socket: Socket) -> None:
+        if waiting := self.waiting.get(socket):
+            waiting.is_counted = True
+            self.counted += 1
 
     def leave(self, socket: Socket) -> None:
         del self.waiting[socket]
@@ -47,7 +57,9 @@ class Lobby:
             self.waiting, self.pending, self.pending_visitors = {}, {}, {}
 
     def suspend(self, listener: Listener, cursor: str) -> None:
-        self.waiting[listener.socket] = WaitingSocket(cursor, listener.filter, listener, "link")
+        self.waiting[listener.socket] = WaitingSocket(
+            cursor, listener.filter, listener, "link", is_counted=listener.index is not None
+        )
 
     def announce_reset(self) -> None:
         for waiting in self.waiting.values():

@@ -19,7 +19,6 @@ from gateway.store.presence.attachment import Attachment
 
 _LOOKUPS_PER_CALL = 400
 _NAMES_PER_CALL = 4000
-_DEFAULTS = RoutingSettings()
 
 
 @dataclass(slots=True, eq=False)
@@ -34,7 +33,7 @@ class Lookup:
     on_answer: Callable[["Lookup"], None]
     is_arrival: bool = False
     index: int = -1
-    """Stays negative if the socket's token is revoked, or it has none."""
+    """Stays negative if the socket is refused, or has no token."""
     refusal: str = ""
     revoked_until: int = 0
     teams: Teams = ()
@@ -59,7 +58,7 @@ class Lookups:
         attachment: Attachment,
         roster: Roster,
         admit: Callable[[Lookup], None],
-        settings: RoutingSettings = _DEFAULTS,
+        settings: RoutingSettings,
     ) -> None:
         self.arrivals = 0
         """How many sockets from the lobby have been asked for."""
@@ -75,11 +74,15 @@ class Lookups:
         self._paging: dict[int, set[Lookup]] = {}
         """The lookups that are between two pages, by user index."""
         self._departed: set[int] = set()
+        self._reported: int | None = None
+        """How many sockets Redis takes this attachment to have."""
         lobby.queue_all()
 
     @property
     def is_due(self) -> bool:
         lobby = self._lobby
+        if self._reported != lobby.counted:
+            return True
         return bool(lobby.pending or self._queued or self._departed or lobby.pending_visitors or self._visitors_queued)
 
     def add(self, lookup: Lookup) -> None:
@@ -129,14 +132,18 @@ class Lookups:
         departed = {self._departed.pop() for _ in range(min(len(self._departed), _LOOKUPS_PER_CALL))}
         departed.difference_update(answer.index for _, asked in self._asked.values() for answer in asked.answers)
         leaving = [index for index in departed if index not in self._roster.by_index and index not in self._paging]
-        if not lookups and not leaving:
+        if not lookups and not leaving and self._reported == lobby.counted:
             return 0
 
         marker = next(self._attachment.markers)
-        answers = await admit(self._attachment, [*map(_query, lookups)], leaving, marker)
+        queries, self._reported = [_query(lookup, lobby) for lookup in lookups], lobby.counted
+        answers = await admit(self._attachment, queries, leaving, self._reported, marker)
         if taken := lookups[: len(answers.answers)]:
             self._asked[marker] = taken, answers
-        for lookup in taken:
+        for lookup, query, answer in zip(taken, queries, answers.answers, strict=False):
+            if query.is_new and not answer.refusal:
+                self._reported += 1
+                lobby.count(lookup.socket)
             if lookup in self._queued:
                 del self._queued[lookup]
             else:
@@ -207,10 +214,11 @@ class Lookups:
         self.depart(lookup.index)
 
 
-def _query(lookup: Lookup) -> Query:
+def _query(lookup: Lookup, lobby: Lobby) -> Query:
     identity, wanted = lookup.socket.identity, lookup.filter
     issued_at = identity.issued_at if lookup.is_arrival else None
-    return Query(identity.user, [*wanted.teams], wanted.prefixes, issued_at, lookup.resume)
+    is_new = lookup.is_arrival and (waiting := lobby.waiting.get(lookup.socket)) is not None and not waiting.is_counted
+    return Query(identity.user, [*wanted.teams], wanted.prefixes, issued_at, lookup.resume, is_new)
 
 
 def _read_page(wanted: Filter, answer: TeamsAnswer, runs: list[Run]) -> tuple[Teams, Teams]:

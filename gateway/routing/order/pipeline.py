@@ -20,6 +20,7 @@ from gateway.routing import metrics
 from gateway.routing.audiences.cache import Audiences
 from gateway.routing.audiences.roster import Roster
 from gateway.routing.catchup.replay import Replay
+from gateway.routing.meter import Meter
 from gateway.routing.order.access import AccessUpdates
 from gateway.routing.order.admissions import Admissions
 from gateway.routing.order.batch import Batch
@@ -79,9 +80,12 @@ class TenantContext:
 class Pipeline:
     """Lasts as long as one attachment. When unsure it raises `Unavailable`, and its sockets wait for the next."""
 
-    def __init__(self, tenant: TenantContext, observer: Observer, attachment: Attachment, inbox: Inbox) -> None:
+    def __init__(
+        self, tenant: TenantContext, observer: Observer, attachment: Attachment, inbox: Inbox, meter: Meter
+    ) -> None:
         self.attachment = attachment
         self.inbox = inbox
+        self.meter = meter
         self.roster = Roster()
         self.stale = bool(attachment.seen.stale)
         """Its access is not to be believed, so no socket hears any team."""
@@ -93,8 +97,8 @@ class Pipeline:
         self._tenant = tenant
         self._lookups = Lookups(tenant.lobby, attachment, self.roster, self._admit, tenant.settings)
         self._access = AccessUpdates(self.audiences, self._lookups, tenant.fanout, observer.end_lost)
-        self.replay = Replay(attachment, self.audiences, tenant.settings, tenant.replay_pace, inbox.wake)
-        self._delivery = Delivery(attachment, self.audiences, self._access, self.replay, observer, tenant.fanout)
+        self.replay = Replay(attachment, self.audiences, tenant.settings, tenant.replay_pace, inbox.wake, meter)
+        self._delivery = Delivery(attachment, self.audiences, self._access, self.replay, observer, tenant.fanout, meter)
         self._admissions = Admissions(
             tenant.lobby, attachment.seen, self.audiences, self._access, self.replay, observer
         )
@@ -129,7 +133,7 @@ class Pipeline:
                 await fanout.room()
             inbox.check()
             if inbox.chunks:
-                await self._handle(Batch(inbox, self.attachment, self._tenant.name, self._tenant.limits))
+                await self._handle(Batch(inbox, self.attachment, self._tenant.name, self._tenant.limits, self.meter))
                 fanout.end_batch(caught_up=inbox.size < _SMALL_BACKLOG)
             if replay.is_due:
                 await replay.advance()

@@ -114,11 +114,12 @@ class Lease:
         await leases.record_tenants(scope, self.node, changes)
 
         self._maybe_unleased -= maybe_unleased
+        dead = dict(state.dead)
         if unleased := [(tenant, node) for tenant, node in maybe_unleased if node not in self._living]:
-            tasks.start_soon(contain, partial(self._clear_unleased, unleased))
-        for node in set(state.dead) - self._clearing:
+            tasks.start_soon(contain, partial(self._clear_unleased, unleased, dead))
+        for node in dead.keys() - self._clearing:
             self._clearing.add(node)
-            tasks.start_soon(contain, partial(self._clear, node, tasks))
+            tasks.start_soon(contain, partial(self._clear, node, dead[node], tasks))
 
     async def _renew(self, scope: PinnedScope, expire: bool) -> leases.Leases:
         state = await leases.update_lease(scope, "renew", self.node, self._seconds, expire)
@@ -130,14 +131,14 @@ class Lease:
             self._on_lost()
         return state
 
-    async def _clear_unleased(self, unleased: list[tuple[str, str]]) -> None:
+    async def _clear_unleased(self, unleased: list[tuple[str, str]], dead: dict[str, int]) -> None:
         for tenant, node in unleased:
-            if not await leases.clear_from(self._store, node, [tenant]):
+            if not await leases.clear_from(self._store, node, [tenant], lease_end=dead.get(node, 0)):
                 self._maybe_unleased.add((tenant, node))
 
-    async def _clear(self, node: str, tasks: TaskGroup) -> None:
+    async def _clear(self, node: str, lease_end: int, tasks: TaskGroup) -> None:
         with suppress(Unavailable):
-            for tenant in await leases.clear_dead_node(self._store, node):
+            for tenant in await leases.clear_dead_node(self._store, node, lease_end):
                 # Its sockets will confirm nothing more, and no other node may be attached to the tenant.
                 tasks.start_soon(contain, partial(missed.report_pending, self._store.tenant(tenant)))
             _log.info("Cleared the users of a dead node", node=node)

@@ -31,6 +31,8 @@ class Shard:
 
     subscriber: Subscriber
     commands: Link
+    day: int
+    """By the server's clock, at the last check."""
 
 
 class Shards:
@@ -114,8 +116,7 @@ class Shards:
             await subscriber.probe(self._store.keys, self._store.topology.tag_on(address), commands)
             await self._advise(commands)
             await convert_format_1(self._store, commands)
-            day = await today(commands)
-            shard = self._up[address] = Shard(subscriber, commands)
+            shard = self._up[address] = Shard(subscriber, commands, await today(commands))
             _log.info("Connected to Redis", address=str(address))
             self._announce()
             self._on_up(shard)
@@ -126,7 +127,8 @@ class Shards:
                 evicted = await self._check(commands, evicted)
                 await pong
                 self._probe(shard)
-                if day != (day := await today(commands)):
+                if shard.day != (day := await today(commands)):
+                    shard.day = day
                     self._on_new_day(shard)
         finally:
             commands.on_lost = None

@@ -1,6 +1,7 @@
 -- Applies steps of access changes in order, as far as its budget goes. Returns `_Outcome`; see changes.py.
 -- args.steps  each a `Step`
 -- args.full   Redis has no room, so only access is to be removed
+-- args.early  the same, for steps that are ahead of their turn
 -- args.sync   if the steps belong to a sync
 local Access = include('access/access')
 local Budget = include('budget')
@@ -34,6 +35,7 @@ local function is_outdated(kind, step)
     outdated[#outdated + 1] = step.position
     return true
   end
+  if args.early then return false end -- the changes before this one are still to come
   call('HSET', VERSIONS, field, step.version .. ' ' .. today)
   if kind == 'grant' then drop_old_versions() end
   return false

@@ -92,6 +92,11 @@ async def apply_changes(
     return await _run(tenant, steps, sync, advance)
 
 
+async def apply_removals(tenant: TenantScope, changes: Iterable[Change]) -> None:
+    """Does only what the changes take away, ahead of their turn, and records none of their versions."""
+    await _run(tenant, deque(step for change in changes for step in _steps(change, 0)), None, None, early=True)
+
+
 async def remove_all_access(tenant: TenantScope, user: str) -> None:
     """Takes the user out of all their groups and direct teams."""
     await _run(tenant, deque([Step("set_groups", user, []), Step("remove_everywhere", user, [])]), None, None)
@@ -108,7 +113,12 @@ async def trust(tenant: TenantScope, since_ms: int | None = None, sync: SyncTick
 
 
 async def _run(
-    tenant: TenantScope, pending: deque[Step], sync: SyncTicket | None, advance: Callable[[int], None] | None
+    tenant: TenantScope,
+    pending: deque[Step],
+    sync: SyncTicket | None,
+    advance: Callable[[int], None] | None,
+    *,
+    early: bool = False,
 ) -> list[int]:
     full: RedisFull | None = None
     outdated: set[int] = set()
@@ -118,8 +128,8 @@ async def _run(
         batch = _next_batch(pending) if settled else []
         try:
             outcome = await tenant.run(
-                _CHANGE if not full and any(step.adds for step in batch) else _REMOVE,
-                {"steps": msgspec.to_builtins(batch), "sync": sync, "full": bool(full)},
+                _CHANGE if not (full or early) and any(step.adds for step in batch) else _REMOVE,
+                {"steps": msgspec.to_builtins(batch), "sync": sync, "full": bool(full) or early, "early": early},
                 # A repeated removal changes nothing, but the first may not have reached the replicas yet.
                 removes=_always if any(step.removes for step in batch) else _removed,
             )

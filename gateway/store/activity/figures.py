@@ -20,7 +20,7 @@ _RETRY_SECONDS = 600
 """Redis remembers a call for longer, so that repeating it adds nothing twice."""
 _TENANTS_AT_ONCE = 20
 _NAMES_PER_CALL = 500
-_DAY_MS = 24 * 3600 * 1000
+DAY_MS = 24 * 3600 * 1000
 
 _ADD = Script("activity/add_figures", bool)
 
@@ -31,26 +31,35 @@ class Tally:
     """What a tenant did on one day since the last write."""
 
     def __init__(self) -> None:
-        self._messages = defaultdict[str, int](int)
+        self.messages = self.deliveries = self.bytes = 0
+        self._raw: dict[str, tuple[int, int]] = {}
+        self._team_messages = defaultdict[str, int](int)
         self._senders = defaultdict[str, set[str]](set)
 
-    def count_message(self, teams: Sequence[str], sender: str | None) -> None:
+    def count_raw(self, since: str, after: int, last: int) -> None:
+        """The raw messages with these numbers, which other nodes may report too. See `quotas/usage.lua`."""
+        self._raw[since] = self._raw.get(since, (after,))[0], last
+
+    def count_for_teams(self, teams: Sequence[str], sender: str | None) -> None:
         for team in teams if len(teams) == 1 else {*teams}:
-            self._messages[team] += 1
+            self._team_messages[team] += 1
             if sender:
                 self._senders[team].add(sender)
 
     def calls(self) -> Iterator[_Args]:
         """Its part of the arguments of `add_figures.lua`, for as many calls as keep each short."""
         teams, names = list[tuple[str, int, list[str]]](), 0
-        for team, count in self._messages.items():
+        for team, count in self._team_messages.items():
             for part, senders in enumerate(batches([*self._senders.get(team, ())], _NAMES_PER_CALL) or [[]]):
                 teams.append((team, 0 if part else count, senders))
                 if (names := names + 1 + len(senders)) >= _NAMES_PER_CALL:
                     yield {"teams": teams}
                     teams, names = [], 0
-        if teams:
-            yield {"teams": teams}
+        raw = batches([(since, *numbers) for since, numbers in self._raw.items()], _NAMES_PER_CALL) or [[]]
+        usage = {"messages": self.messages, "deliveries": self.deliveries, "bytes": self.bytes}
+        yield {"teams": teams, "usage": usage, "raw": raw.pop()}
+        for more in raw:
+            yield {"raw": more}
 
 
 class Figures:
@@ -66,9 +75,9 @@ class Figures:
         self._writing = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
 
-    def tally(self, tenant: str, epoch: str, at_ms: int) -> Tally:
-        """Count in it before the next `await`. The time is Redis's."""
-        key = tenant, epoch, at_ms // _DAY_MS
+    def tally(self, tenant: str, epoch: str, day: int) -> Tally:
+        """Count in it before the next `await`. The day is Redis's."""
+        key = tenant, epoch, day
         if (tally := self._tallies.get(key)) is None:
             tally = self._tallies[key] = Tally()
             if self._task is None:
@@ -87,6 +96,10 @@ class Figures:
             await asyncio.gather(
                 *(self._write_each(tenants) for _ in range(min(len(self._unwritten), _TENANTS_AT_ONCE)))
             )
+
+    async def write_promptly(self) -> None:
+        self.prompt_writes -= 1
+        await self.write_last()
 
     async def write_last(self) -> None:
         with anyio.move_on_after(_CLOSING_SECONDS + len(self._tallies) / 1000):

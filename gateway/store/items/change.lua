@@ -1,4 +1,5 @@
--- Applies args.posts, each {team, changes}: each post whole or not at all, and as many as the budget allows.
+-- Applies args.posts, each {team, changes, how many are sets}.
+-- Each post is applied whole or not at all, and as many as the budget allows.
 -- A change is {op, key, ...}, with the further arguments of its function below.
 -- args.limits  {the items of a team, the bytes of a team, the bytes of the tenant}
 -- args.whole   takes all the posts or none, for a follower, whose progress is stored with them
@@ -128,14 +129,21 @@ return include('once').run(function()
   Budget.renew()
   give_way_to_access()
   local taken, verdicts = 0, {}
+  local Allowance = args.grows and Tenant.record.allowance and include('quotas/allowance')
+  if Allowance then Allowance.check_share(#args.posts) end
   for _, post in ipairs(args.posts) do
-    local refused, cancelled = apply_post(post[1], post[2])
+    local is_over = Allowance and post[3] > 0 and not Allowance.is_left()
+    local refused, cancelled
+    if not is_over then refused, cancelled = apply_post(post[1], post[2]) end
     if refused and args.whole then refuse('BADREQUEST', refused[2]) end
     if refused and refused[1] == 'full' and not is_swept then break end
     if refused or cancelled then verdicts[#verdicts + 1] = {taken, {refusal = refused, cancelled = cancelled}} end
+    if is_over then verdicts[#verdicts + 1] = {taken, Allowance.refusal()} end
+    if Allowance and post[3] > 0 and not (is_over or refused) then Allowance.spend(post[3]) end
     taken = taken + 1
     if Budget.is_spent() and not args.whole then break end
   end
   Items.save()
-  return {taken, verdicts}
+  if Allowance then Allowance.save() end
+  return {taken, verdicts, Tenant.record and Tenant.record.epoch or '', now}
 end)

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from gateway.protocol.errors import BadRequest, Conflict, GatewayError
+from gateway.protocol.errors import BadRequest, Conflict, GatewayError, RateLimited
 from gateway.protocol.items import AppendText, FinishItem, ItemChange, SetItem, size_of
 from gateway.protocol.limits import KIB, Limits
+from gateway.store.activity.figures import DAY_MS
 from gateway.store.group_commit import GroupCommit
-from gateway.store.script import Scope, Script
+from gateway.store.script import Script
 from gateway.store.store import TenantScope
 
 SLICE_BYTES = 128 * KIB
@@ -25,12 +26,16 @@ class MissingText(Conflict):
 
 class _Verdict(msgspec.Struct):
     refusal: tuple[str, str] | None = None
+    wait_ms: int = 0
+    """If the refusal is for the tenant's quota."""
     cancelled: list[str] = []
 
 
 class _Changed(NamedTuple):
     taken: int
     verdicts: list[tuple[int, _Verdict]]
+    epoch: str
+    at_ms: int
 
 
 class Post(NamedTuple):
@@ -48,12 +53,13 @@ async def change(scope: TenantScope, team: str, changes: list[ItemChange], limit
     """Applies checked changes, all or none, in a call that others may share. Returns the keys that are cancelled."""
     verdict = await _GROUPS.submit((scope, _bounds(limits), _grows(changes)), Post(team, changes))
     if verdict.refusal:
-        raise _REFUSALS[verdict.refusal[0]](verdict.refusal[1])
+        code, text = verdict.refusal
+        raise RateLimited(text, verdict.wait_ms / 1000) if verdict.wait_ms else _REFUSALS[code](text)
     return [*dict.fromkeys(verdict.cancelled)]
 
 
-async def change_all(scope: Scope, posts: list[Post], limits: Limits) -> None:
-    """Applies all the posts in one step, or raises `BadRequest`. They must be few enough for one call."""
+async def change_all(scope: TenantScope, posts: list[Post], limits: Limits) -> None:
+    """Applies all the posts in one step, or raises `BadRequest` or `OverQuota`. They must fit in one call."""
     await _run(scope, posts, _bounds(limits), any(_grows(post.changes) for post in posts), whole=True)
 
 
@@ -80,11 +86,17 @@ async def _commit(key: tuple[TenantScope, _Bounds, bool], posts: list[Post]) -> 
     return [verdicts.get(position, _APPLIED) for position in range(changed.taken)]
 
 
-async def _run(scope: Scope, posts: list[Post], bounds: _Bounds, grows: bool, *, whole: bool = False) -> _Changed:
-    packed = [(team, [*map(_packed, changes)]) for team, changes in posts]
-    args = {"posts": packed, "limits": bounds, "grows": grows, "whole": whole}
+async def _run(scope: TenantScope, posts: list[Post], bounds: _Bounds, grows: bool, *, whole: bool = False) -> _Changed:
+    packed = [(team, [*map(_packed, changes)], [*map(type, changes)].count(SetItem)) for team, changes in posts]
+    args = {"posts": packed, "limits": bounds, "grows": grows, "whole": whole, "batch": whole}
     while not (changed := await scope.run(_GROW if grows else _SHRINK, args)).taken:
         pass
+    refused = {position for position, verdict in changed.verdicts if verdict.refusal}
+    if sets := sum(post[2] for position, post in enumerate(packed[: changed.taken]) if position not in refused):
+        figures = scope.store.figures
+        figures.tally(scope.name, changed.epoch, changed.at_ms // DAY_MS).messages += sets
+        if figures.prompt_writes:
+            await figures.write_promptly()
     return changed
 
 

@@ -28,6 +28,12 @@ function Ids.remember(digest, place)
   record.ids_credit = record.ids_credit - 1
 end
 
+function Ids.is_duplicate(digest)
+  if now < Tenant.record.ids_spilled and exists(key('message-id', digest)) then return true end
+  local newest = Ids.places(digest)[1]
+  return newest and newest[1] > now - Ids.WINDOW_MS
+end
+
 function Ids.places(digest)
   return {cmsgpack.unpack(call('HGET', Ids.KEY, digest) or '')}
 end

@@ -6,6 +6,7 @@
 -- args.senders   for each client's message what `Senders.check` takes, or false
 -- args.teamless  for each whether it names no team, and so passes in a stale tenant
 -- args.to_teams  whether a stale tenant is to refuse them all
+-- args.batch     is set if the quota is to take them all or none, and 'begun' if it has taken their batch already
 -- Returns `_Published`; see publishing.py. Only the checks of senders can keep it from taking every message.
 local Tenant = include('tenant')
 
@@ -40,9 +41,17 @@ return include('once').run(function()
   local stream = Events and Events.stream()
   local bodies, names, sent, notifying = {}, Events and {} or '', Events and {}, jobs ~= NONE and {}
   local authors = args.authors and {}
+  local Allowance = record.allowance and include('quotas/allowance')
+  if Allowance then Allowance.check_share(taken) end
   for i = 1, taken do
     local name, job, seq = senders[i] and senders[i][1], jobs[i], durable and first + #bodies + 1 or 0
     local is_duplicate, original
+    if Allowance and not (refused[i] or Allowance.is_left())
+      and not (ids[i] and Ids.is_duplicate(Ids.digest(name or '', ids[i]))) then
+      refused = refused == NONE and {} or refused
+      verdicts[#verdicts + 1], refused[i] = {i - 1, Allowance.refusal()}, true
+      if name then include('messages/senders').uncount(name, durable and 'send' or 'live') end
+    end
     if ids[i] and not refused[i] then
       local digest, place = Ids.digest(name or '', ids[i]), {now, seq, tag, 0}
       if name then place[1], place[4] = stream.next_at, stream.seq + #sent + 1 end
@@ -53,6 +62,7 @@ return include('once').run(function()
       verdicts[#verdicts + 1] = {i - 1, {original = original}}
     elseif not refused[i] then
       bodies[#bodies + 1] = ARGV[i + 1]
+      if Allowance then Allowance.spend(1) end
       if Events then names[#bodies] = name or '' end
       if authors then authors[#bodies] = args.authors[i] end
       local cursor = durable and (job or name) and string.format('%s%010x%s', epoch, seq, tag)
@@ -65,6 +75,7 @@ return include('once').run(function()
   end
 
   if #bodies > 0 then
+    if Allowance then Allowance.save() end
     if durable then
       include('messages/log').append(names, bodies, tag, authors)
     else

@@ -11,6 +11,7 @@ from gateway.protocol.cursors import Cursor, format_cursor
 from gateway.protocol.errors import Forbidden, GatewayError, RateLimited, Stale, Unavailable
 from gateway.protocol.limits import KIB, Limits, Rate
 from gateway.protocol.messages import Message, parse_message
+from gateway.store.activity.figures import DAY_MS
 from gateway.store.events import missed
 from gateway.store.group_commit import GroupCommit
 from gateway.store.script import Scope, Script
@@ -57,7 +58,7 @@ class _Unpublished(msgspec.Struct):
 
     refusal: tuple[str, str] | None = None
     wait_ms: int = 0
-    """If the refusal is for the sender's rate."""
+    """If the refusal is for the sender's rate, or the tenant's quota."""
     routes: list[str] | None = None
     original: Cursor | bool = False
     """Without either of the above it is a duplicate, and this is the place of the first if that was durable."""
@@ -107,15 +108,17 @@ async def publish_many(scope: TenantScope, batch: Sequence[Outgoing]) -> list[Re
     receipts: list[Receipt] = []
     # Said for the whole batch, so that a stale tenant refuses it before any part is published.
     to_teams = any(outgoing.message.teams for outgoing in batch)
+    has_begun = False
     for part in slices(batch):
         posts = [_Post(each, None, each.message.notify_offline and missed.describe(each.message)) for each in part]
         try:
-            results = await _publish(scope, posts, {"to_teams": True} if to_teams else {})
+            results = await _publish(scope, posts, {"to_teams": to_teams, "batch": "begun" if has_begun else True})
         except Stale as error:
             if receipts:  # `Stale` would say that nothing was published
                 raise Unavailable(f"Only the first {len(receipts)} messages were published. {error}") from None
             raise
         receipts += [result for result in results if isinstance(result, Receipt)]
+        has_begun = has_begun or not all(receipt.duplicate for receipt in receipts[-len(part) :])
         if jobs := [post.job for post in posts if post.job]:
             await missed.report_offline(scope, jobs)
     return receipts
@@ -127,10 +130,6 @@ async def authorize(scope: Scope, sender: Sender, teams: Sequence[str], action: 
     while isinstance(verdict := await scope.run(_AUTHORIZE, {**args, "sender": _packed(sender, teams)}), _Unpublished):
         _apply_verdict(sender, verdict)
     sender.is_counted, sender.routes = True, ()
-
-
-async def publish_typing(scope: Scope, sender: Sender, team: str, exclude: Iterable[str] = ()) -> None:
-    await authorize(scope, sender, [team], "typing", typing=True, exclude=[*exclude])
 
 
 def slices(batch: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
@@ -181,22 +180,23 @@ async def _publish(scope: TenantScope, posts: list[_Post], args: dict[str, objec
 
     verdicts, figures = dict(listed), scope.store.figures
     results: list[Receipt | _Unpublished] = []
-    tally = figures.tally(scope.name, epoch, at_ms) if durable and len(verdicts) < taken else None
+    tally = figures.tally(scope.name, epoch, at_ms // DAY_MS) if len(verdicts) < taken else None
+    if tally:
+        tally.messages += taken - len(verdicts)
     for position in range(taken):
         if verdict := verdicts.get(position):
             is_duplicate = not (verdict.refusal or verdict.routes)
             results.append(
                 Receipt(str(verdict.original) if verdict.original else None, True) if is_duplicate else verdict
             )
-        elif tally:
+        elif tally and durable:
             seq, post = seq + 1, posts[position]
-            tally.count_message(post.outgoing.message.teams, post.sender.user if post.sender else None)
+            tally.count_for_teams(post.outgoing.message.teams, post.sender.user if post.sender else None)
             results.append(Receipt(format_cursor(epoch, seq, tag), False))
         else:
             results.append(_LIVE)
     if figures.prompt_writes and tally:
-        figures.prompt_writes -= 1
-        await figures.write_last()
+        await figures.write_promptly()
     return results
 
 

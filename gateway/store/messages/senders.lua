@@ -24,6 +24,11 @@ local function count_action(id, action)
   call('PEXPIRE', times, window)
 end
 
+-- For an action that was counted, and then refused for the tenant's quota. Its sender will repeat it.
+function Senders.uncount(id, action)
+  call('LPOP', key('rate', redis.sha1hex(action .. id)))
+end
+
 -- Proves the usual case without loading `Rights`, which alone takes longer: the user is in few groups, one of them
 -- writes the team, and no change of access is unfinished. It reads a record and edges as access/graph.lua writes them.
 local function plainly_writes(id, record, team)

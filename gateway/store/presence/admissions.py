@@ -17,15 +17,17 @@ class Query(msgspec.Struct, omit_defaults=True):
     issued_at: float | None = None
     """Of the token of a socket that is arriving."""
     resume: list[Any] | None = None
+    is_new: bool = False
+    """The socket has yet to be counted towards the quota."""
 
 
 class TeamsAnswer(msgspec.Struct, array_like=True):
     """A page of a user's teams, as they were where the script ran. It may hold more than the query asked for."""
 
     index: int
-    """Negative if the token is revoked, or the user is gone."""
+    """Negative if the socket is refused, or the user is gone."""
     refusal: str
-    """Why the token is revoked, if it is: see `tenants/revocations.lua`."""
+    """`quota`, or why the token is revoked: see `tenants/revocations.lua`."""
     revoked_until: int
     runs: tuple[int, ...] = ()
     """Numbers, from 1."""
@@ -58,9 +60,11 @@ class TeamsAnswers(NamedTuple):
 _ADMIT = Script("presence/admit", tuple[list[TeamsAnswer], list[tuple[str, str]]])
 
 
-async def admit(attachment: Scope, queries: Sequence[Query], leaving: Sequence[int], marker: int) -> TeamsAnswers:
+async def admit(
+    attachment: Scope, queries: Sequence[Query], leaving: Sequence[int], sockets: int, marker: int
+) -> TeamsAnswers:
     """Answers as many of the queries as fit in one script, and takes the `leaving` users offline."""
-    args = {"queries": msgspec.to_builtins(queries), "leaving": leaving, "marker": marker}
+    args = {"queries": msgspec.to_builtins(queries), "leaving": leaving, "sockets": sockets, "marker": marker}
     answers, runs = await attachment.run(_ADMIT, args)
     return TeamsAnswers(answers, [Run(*run) for run in runs])
 

@@ -11,9 +11,9 @@ end
 -- Refuses an attachment that was cleared away, or that knows of writes which Redis has lost.
 function Attachment.require()
   local attachment, record = args.attachment, Tenant.record
-  if record then -- these two fields spare a connect the reading of the whole record
-    local change, direct = unpack(call('HMGET', Tenant.KEY, 'change', 'direct'))
-    record.change, record.direct = change, direct or 0
+  if record then -- these fields spare a connect the reading of the whole record
+    local change, direct, most_sockets = unpack(call('HMGET', Tenant.KEY, 'change', 'direct', 'most_sockets'))
+    record.change, record.direct, record.most_sockets = change, direct or 0, most_sockets
   end
   if not record or call('HGET', Attachment.KEY, attachment.name) ~= 'live'
     or record.seq < attachment.seq

@@ -1,7 +1,7 @@
 """A node's attachment to a tenant, and the online bits that it holds there."""
 
 import itertools
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -46,7 +46,12 @@ class Attachment:
         return script.run(self._link, self._anchor, {**args, "attachment": attachment}, *blobs)
 
     async def attach(
-        self, earlier: Seen | None, witnessed: list[Seen], newest_token: float | None
+        self,
+        earlier: Seen | None,
+        witnessed: list[Seen],
+        newest_token: float | None,
+        nodes: Iterable[str] = (),
+        sockets: int = 0,
     ) -> AttachResult | None:
         """None if there is no such tenant, and no token that was issued since its erasing."""
         args = {
@@ -54,6 +59,8 @@ class Attachment:
             "issued_at": newest_token,
             "seen": earlier,
             "witnessed": witnessed,
+            "nodes": [*nodes],
+            "sockets": sockets,
             **TOKEN_TIMES,
         }
         result = await _ATTACH.run(self._link, self._anchor, msgspec.to_builtins(args))
@@ -70,7 +77,9 @@ def node_of(attachment: str) -> str:
     return attachment.partition(".")[0]
 
 
-async def clear_node(scope: Scope, node: str, before: int | None = None, draining: bool = False) -> None:
+async def clear_node(
+    scope: Scope, node: str, before: int | None = None, draining: bool = False, lease_end: int = 0
+) -> None:
     """Takes the node's users offline, or if it is `draining` makes them away. A living node gives `before`."""
-    while not await scope.run(_CLEAR, {"node": node, "before": before, "draining": draining}):
+    while not await scope.run(_CLEAR, {"node": node, "before": before, "draining": draining, "lease_end": lease_end}):
         pass

@@ -1,6 +1,7 @@
 -- Clears away a slice of the attachments of args.node. Returns true once none is left.
 -- args.before    only those with a lower number, so that a call that arrives late spares the node's later ones
 -- args.draining  its users stay online, as away
+-- args.lease_end  of a dead node, in ms. Its sockets count as open until then.
 local Attachment = include('presence/attachment')
 local Budget = include('budget')
 local Here = include('here/here')
@@ -18,6 +19,7 @@ for _, attachment in ipairs(call('HKEYS', Attachment.KEY)) do
       call('HSET', Attachment.KEY, attachment, 'clearing')
       Tenant.emit('restart', attachment)
     end
+    include('quotas/sockets').remove(attachment, args.before and now or args.lease_end)
     if not Here.release(attachment) then return reply(false) end
     local indexes = Indexes.list(key('attachment-users', attachment), 0, 500)
     Presence.release(attachment, indexes, args.draining)

@@ -25,7 +25,8 @@ _TENANTS_PER_CALL = 3000
 class Leases(NamedTuple):
     held: bool
     living: list[str]
-    dead: list[str]
+    dead: list[tuple[str, int]]
+    """Each with the end of its lease, in ms."""
 
 
 _LEASE = Script("presence/lease", Leases)
@@ -47,25 +48,30 @@ async def record_tenants(scope: Scope, node: str, tenants: Mapping[str, bool]) -
 
 
 async def clear_from(
-    store: Store, node: str, tenants: Iterable[str], before: int | None = None, draining: bool = False
+    store: Store,
+    node: str,
+    tenants: Iterable[str],
+    before: int | None = None,
+    draining: bool = False,
+    lease_end: int = 0,
 ) -> list[str]:
     """Returns the tenants that could be reached, and so are now clear of the node."""
     cleared = []
 
     async def clear(tenant: str) -> None:
         with suppress(Unavailable):
-            await clear_node(await store.pin(tenant), node, before, draining)
+            await clear_node(await store.pin(tenant), node, before, draining, lease_end)
             cleared.append(tenant)
 
     await asyncio.gather(*map(clear, tenants))
     return cleared
 
 
-async def clear_dead_node(store: Store, node: str) -> list[str]:
+async def clear_dead_node(store: Store, node: str, lease_end: int) -> list[str]:
     """Returns the tenants that it cleared. Any number of processes may do this at once, each in another order."""
     scope, cleared, done = await store.pin(HASH_TAG), list[str](), list[str]()
     while tenants := await scope.run(_RECORD_TENANTS, {"node": node, "remove": cleared, "dead": True}):
-        if not (cleared := await clear_from(store, node, tenants)):
+        if not (cleared := await clear_from(store, node, tenants, lease_end=lease_end)):
             raise Unavailable("Some of a dead node's tenants are out of reach.")
         done += cleared
     return done
@@ -76,6 +82,6 @@ async def clear_dead_nodes(store: Store) -> None:
     dead = []
     with suppress(Unavailable), anyio.move_on_after(PATIENCE):
         dead = (await update_lease(await store.pin(HASH_TAG), "list", expire=True)).dead
-    for node in dead:
+    for node, lease_end in dead:
         with suppress(Unavailable):
-            await clear_dead_node(store, node)
+            await clear_dead_node(store, node, lease_end)

@@ -20,6 +20,8 @@ return reply({
   keep_seconds = keep.ms / 1000,
   keep_messages = keep.messages,
   keep_bytes = keep.bytes,
+  quota_sockets = tonumber(Tenant.record.most_sockets),
+  quota_messages_per_second = (cmsgpack.unpack(Tenant.record.allowance or '')),
   last_sync = moment('synced'),
   last_reset = moment('reset'),
   stale = Tenant.is_stale(),

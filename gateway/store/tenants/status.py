@@ -15,12 +15,14 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     """Those that have a group or a direct member."""
     online: int = 0
     published: int = 0
-    """Durable messages, ever."""
+    """The entries that the log has ever taken: durable messages and announced retractions. `usage` counts all."""
     log_bytes: int = 0
     oldest_logged: float | None = None
     keep_seconds: float | None = None
     keep_messages: int | None = None
     keep_bytes: int | None = None
+    quota_sockets: int | None = None
+    quota_messages_per_second: float | None = None
     last_sync: float | None = None
     last_reset: float | None = None
     stale: bool

@@ -2,13 +2,11 @@
 import { byId, element } from "../common/page.js";
 import { callTenant } from "./api.js";
 import { choice } from "./choice.js";
-import { count, id, plot, row, withShare } from "./draw.js";
+import { count, dayName, dayPlot, id, row, withShare } from "./draw.js";
 import { Panel } from "./panel.js";
 
 const PERIODS = ["daily", "weekly", "monthly"];
 const COHORTS = 10;
-
-const dayName = (day) => new Date(day).toLocaleDateString(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
 
 export const activityPanel = new Panel("activity", {
   every: 30_000,
@@ -35,17 +33,11 @@ function showActivity({ actives, retention, churn, busiest_teams }) {
 
 function showActives(actives) {
   const today = actives.at(-1);
-  const lines = PERIODS.map((period) => actives.map((day) => day[period]));
   const legend = PERIODS.map((period, position) =>
     element("span", { className: `series-${position}` }, `${count(today[period])} ${period}`),
   );
-  const ends = [actives[0], today].map(({ day }) => element("span", {}, dayName(day)));
   byId("actives-legend").replaceChildren(...legend);
-  byId("actives").replaceChildren(
-    element("p", { className: "quiet" }, count(Math.max(1, ...lines.flat()))),
-    plot("Active users by UTC day", lines, actives.length),
-    element("p", { className: "row quiet" }, ...ends),
-  );
+  byId("actives").replaceChildren(...dayPlot("Active users by UTC day", actives, PERIODS));
 }
 
 function showRetention(cohorts) {

@@ -13,13 +13,13 @@ export const forgetKey = () => sessionStorage.removeItem(STORED_KEY);
 export const keyEvents = new EventTarget();
 
 /** `path` is a list of segments, and `body` is JSON text. */
-export async function call(path, { query = {}, body, key = storedKey() } = {}) {
+export async function call(path, { query = {}, body, method = body ? "POST" : "GET", key = storedKey() } = {}) {
   if (path.some((segment) => /^\.\.?$/.test(segment))) throw new Error('A browser cannot put the id "." or ".." in a URL.');
   const url = `v1/${path.map(encodeURIComponent).join("/")}?${new URLSearchParams(query)}`;
   // A header is bytes, which the browser takes one from each character.
   const headers = { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}` };
   try {
-    return JSON.parse(await request(body ? "POST" : "GET", url, { headers, body }));
+    return JSON.parse(await request(method, url, { headers, body }));
   } catch (error) {
     if (error.status === 401 && key === storedKey()) keyEvents.dispatchEvent(new Event("refused"));
     throw error;

@@ -11,6 +11,7 @@ export const size = (bytes) => {
   return `${count(Number((bytes / 1024 ** power).toFixed(1)))} ${["bytes", "KiB", "MiB", "GiB", "TiB"][power]}`;
 };
 export const when = (seconds) => (seconds ? moment.format(seconds * 1000) : "never");
+export const dayName = (day) => new Date(day).toLocaleDateString(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
 export const sorted = (ids) => ids.toSorted(new Intl.Collator(undefined, { numeric: true }).compare);
 
 /** Keeps the spaces of an id, which tell it from others. */
@@ -57,4 +58,15 @@ export function plot(label, lines, slots) {
   });
   const frame = { viewBox: `0 0 ${slots - 1} 1`, preserveAspectRatio: "none" };
   return shape("svg", { class: "plot", role: "img", "aria-label": label, ...frame }, ...drawn);
+}
+
+/** A line for each of these fields of `days`, with the highest value above and the first and last day below. */
+export function dayPlot(label, days, fields, format = count) {
+  const lines = fields.map((field) => days.map((day) => day[field]));
+  const ends = [days[0], days.at(-1)].map(({ day }) => element("span", {}, dayName(day)));
+  return [
+    element("p", { className: "quiet" }, format(Math.max(...lines.flat()) || 1)),
+    plot(label, lines, days.length),
+    element("p", { className: "row quiet" }, ...ends),
+  ];
 }

@@ -7,11 +7,12 @@ import { nodePanel } from "./node.js";
 import { testPublish } from "./publish.js";
 import { teamPanels } from "./teams.js";
 import { tenantPanels } from "./tenants.js";
+import { usagePanels } from "./usage.js";
 import { userPanels } from "./users.js";
 
 const SEARCH_DELAY_MS = 200;
 
-const panels = [nodePanel, ...tenantPanels, ...teamPanels, ...userPanels, activityPanel, testPublish];
+const panels = [nodePanel, ...tenantPanels, ...teamPanels, ...userPanels, ...usagePanels, activityPanel, testPublish];
 let isUnlocked = false;
 /** The check of a key that is under way. Locking drops it, so that a late answer cannot unlock. */
 let keyCheck;
