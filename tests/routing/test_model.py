@@ -13,7 +13,8 @@ from gateway import Raw
 
 USERS = [f"user-{number}" for number in range(6)]
 GROUPS = [f"group-{number}" for number in range(3)]
-TEAMS = [f"team-{number}" for number in range(4)]
+PUBLIC = ["public:0", "public:1"]
+TEAMS = ["team-0", "team-1", "team-2", *PUBLIC]
 AUTHORS = ["author-0", "author-1"]
 WORKERS = 8
 STEPS = 120
@@ -67,7 +68,7 @@ class Tab:
 
 
 class Run:
-    def __init__(self, seed, tenant, nodes, connect, redis):
+    def __init__(self, seed, tenant, nodes, connect, visit, redis):
         self.random, self.tenant, self.nodes, self.connect, self.redis = (
             random.Random(seed),
             tenant,
@@ -76,6 +77,7 @@ class Run:
             redis,
         )
         self.access = Access()
+        self.open_visit, self.visitors = visit, []
         self.messages, self.open, self.tabs = [], [], []
         self.retractions, self.replays = {}, []
         """The number of each announcement, by the id that it names; and what each replay gave."""
@@ -83,7 +85,7 @@ class Run:
     async def work(self):
         for _ in range(STEPS):
             steps = {self.change: 4, self.publish: 8, self.arrive: 1.3, self.depart: 1}
-            steps |= {self.retract: 0.7, self.erase: 0.1, self.replay: 0.2}
+            steps |= {self.retract: 0.7, self.erase: 0.1, self.replay: 0.2, self.visit: 0.2}
             [step] = self.random.choices([*steps], [*steps.values()])
             await step()
 
@@ -155,6 +157,17 @@ class Run:
         self.tabs.append(tab)
         self.open.append((tab, asyncio.create_task(self.read(tab))))
 
+    async def visit(self):
+        """Asks for any teams, by name and by prefix, and perhaps for all that they have had."""
+        pick, cursor = self.random, self.random.choice([None, self.start])
+        named = {pick.choice(PUBLIC), *pick.sample(TEAMS, 2)}
+        prefixes = pick.sample(["", "team-", "public:"], pick.randrange(3))
+        began = self.access.tick()
+        peer = await self.open_visit(pick.choice(self.nodes), self.tenant, *named, prefixes=prefixes, cursor=cursor)
+        assert {*peer.welcome["teams"]} == named & {*PUBLIC}
+        tab = Tab(None, peer, self.access.tick(), named & {*PUBLIC})
+        self.visitors.append((tab, began if cursor else None, asyncio.create_task(self.read(tab))))
+
     async def depart(self):
         if self.open:
             tab, reader = self.open.pop(self.random.randrange(len(self.open)))
@@ -170,6 +183,7 @@ class Run:
         while True:
             text = await tab.peer.socket.recv(decode=False)
             frame = json.loads(text)
+            assert tab.user or frame["op"] == "pong" or (frame["team"] in PUBLIC and b"team-" not in text)
             if frame["op"] == "access":
                 assert tab.teams.isdisjoint(frame["granted"]) and tab.teams.issuperset(frame["revoked"])
                 tab.teams = tab.teams.union(frame["granted"]).difference(frame["revoked"])
@@ -207,6 +221,20 @@ class Run:
                 owed += 1
         return owed
 
+    def check_visitor(self, tab, order, resumed_at):
+        """Returns how many messages it was owed. It stays to the end, so it must have them all."""
+        numbers = [number for number, _, _ in tab.received]
+        for number, team, _ in tab.received:
+            assert team == next(team for team in self.messages[number].teams if team in tab.teams)
+        heard = {number: each for number, each in enumerate(self.messages) if tab.teams.intersection(each.teams)}
+        owed = {number for number, message in heard.items() if message.began > tab.welcomed}
+        if resumed_at:
+            logged = {number: message for number, message in heard.items() if message.is_logged}
+            owed |= {number for number, message in logged.items() if message.withdrawing == inf}
+            assert not any(logged[number].withdrawn < resumed_at for number in logged.keys() & numbers)
+        assert numbers == sorted(set(numbers), key=order.get) and owed.issubset(numbers)
+        return len(owed)
+
     def check_replay(self, order, began, numbers, ended):
         """Returns how many messages it had to leave out."""
         assert numbers == sorted(got := set(numbers), key=order.get)
@@ -217,8 +245,8 @@ class Run:
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_overlapping_operations_keep_the_promises(seed, shared_redis, acme, node, other_node, connect):
-    run = Run(seed, acme, [node, other_node], connect, shared_redis.client)
+async def test_overlapping_operations_keep_the_promises(seed, shared_redis, acme, node, other_node, connect, visit):
+    run = Run(seed, acme, [node, other_node], connect, visit, shared_redis.client)
     await acme.join("observers", ["observer", "auditor"])
     await acme.grant("observers", TEAMS)
     observer = await connect(node, acme, "observer")
@@ -226,15 +254,17 @@ async def test_overlapping_operations_keep_the_promises(seed, shared_redis, acme
 
     await asyncio.gather(*(run.work() for _ in range(WORKERS)))
     await run.replay()
+    await run.visit()
     numbers = [*map(run.number_in, await observer.frames(acme))]
-    await acme.publish("end", all=True)
-    await asyncio.gather(*(reader for _, reader in run.open))
+    await acme.publish("end", all=True, teams=PUBLIC)
+    await asyncio.gather(*(reader for *_, reader in run.open + run.visitors))
 
     assert sorted(numbers) == [*range(len(run.messages))]
     for first, second in pairwise(numbers):
         assert run.messages[second].ended > run.messages[first].began
     order = {number: place for place, number in enumerate(numbers)}
     assert sum(run.check_replay(order, *replay) for replay in run.replays) > 20
+    assert sum(run.check_visitor(tab, order, resumed_at) for tab, resumed_at, _ in run.visitors) > 100
     stayed = [tab for tab, _ in run.open]
     assert sum(run.check(tab, order, any(tab is other for other in stayed)) for tab in run.tabs) > 100
     for tab in stayed:
