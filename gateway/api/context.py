@@ -1,5 +1,6 @@
 """What the routes work with."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -17,6 +18,8 @@ class Context:
     why_unready: Callable[[], str | None]
     keys: Callable[[], tuple[str, ...]] = tuple
     """Gives the API key, and during a rotation the previous one too. Without any, the API is off."""
+    spare_descriptors: Callable[[], int] = lambda: sys.maxsize
+    """How many file descriptors the process's sockets leave free."""
 
     @cached_property
     def open_tenant(self) -> Callable[[str], Tenant]:

@@ -4,9 +4,11 @@ import asyncio
 import logging
 import socket
 import sys
+from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing
+from typing import Any
 
 import anyio
 import anyio.to_thread
@@ -24,6 +26,8 @@ MAX_LINE_BYTES = 32 * KIB
 """Of the request line and of each header. A browser's cookies for `localhost` can pass the usual 8 KiB."""
 MAX_HEADERS = 64
 
+_FEWEST_CONNECTIONS, _MOST_CONNECTIONS = 32, 16_384
+"""The first are among the descriptors that a node keeps from its sockets."""
 _SWITCH_INTERVAL = 0.0005
 """How long the API's thread may keep the interpreter from the sockets' thread, each time that one wants it."""
 
@@ -37,11 +41,46 @@ _log = logging.getLogger(__name__)
 _log.addFilter(_is_own_fault)
 
 
+class _BoundedServer(web.Server):
+    """Takes at most half of the spare descriptors. Past that it closes connections without a call, the oldest first."""
+
+    def __init__(self, app: App, spare_descriptors: Callable[[], int], **options: Any) -> None:
+        super().__init__(self._handle, **options)
+        self._app = app
+        self._spare_descriptors = spare_descriptors
+        self._open: dict[object, asyncio.Transport] = {}
+        self._idle = OrderedDict[object, None]()
+
+    def connection_made(self, handler: Any, transport: asyncio.Transport) -> None:
+        super().connection_made(handler, transport)
+        self._open[handler], self._idle[handler] = transport, None
+        self.close_excess()
+
+    def connection_lost(self, handler: Any, exc: BaseException | None = None) -> None:
+        super().connection_lost(handler, exc)
+        self._open.pop(handler, None)
+        self._idle.pop(handler, None)
+
+    def close_excess(self) -> None:
+        limit = max(_FEWEST_CONNECTIONS, min(self._spare_descriptors() // 2, _MOST_CONNECTIONS))
+        while self._idle and len(self._open) > limit:
+            self._open.pop(self._idle.popitem(last=False)[0]).abort()
+
+    async def _handle(self, request: web.BaseRequest) -> web.Response:
+        self._idle.pop(handler := request.protocol, None)
+        try:
+            return await self._app.handle(request)
+        finally:
+            if handler in self._open:
+                self._idle[handler] = None
+
+
 class ApiServer:
     def __init__(
         self, context: Context, listener: socket.socket, create: Callable[[Context], App] = create_app
     ) -> None:
         self._backend = context.backend
+        self._spare_descriptors = context.spare_descriptors
         self._listener = listener
         self._app = create(context)
         self._stopping, self._abandoning = Future[None](), Future[None]()
@@ -69,8 +108,9 @@ class ApiServer:
                 serving.result()
 
     async def _serve(self) -> None:
-        server = web.Server(
-            self._app.handle,
+        server = _BoundedServer(
+            self._app,
+            self._spare_descriptors,
             logger=_log,
             access_log=None,
             keepalive_timeout=IDLE_SECONDS,
@@ -82,6 +122,9 @@ class ApiServer:
         runner = web.ServerRunner(server)
         await runner.setup()
         async with accepting(self._listener.dup(), server):
-            await asyncio.wait([asyncio.wrap_future(self._stopping)])
+            stopping = asyncio.wrap_future(self._stopping)
+            while not stopping.done():
+                server.close_excess()  # the sockets may have grown
+                await asyncio.wait([stopping], timeout=1)
         await runner.cleanup()
         await self._backend.store.figures.write_last()

@@ -56,6 +56,7 @@ class Node:
             self._approver = Approver(settings.approval, settings.limits, max(1, ports.socket_capacity(0) // 4))
         elif settings.approval.approve_typing:
             raise Misconfigured("--approve-typing needs --approve-url.")
+        self._descriptors = ports.socket_capacity(self._approver.pool.size if self._approver else 0)
         self._secrets = Secrets(TOKEN_KEYS + _API_KEYS + WEBHOOK_SECRETS * bool(self._approver), self._use_secrets)
         self.store = Store(**settings.store.options())
         self._router: Router | None = None
@@ -73,6 +74,9 @@ class Node:
         if self._server and time.monotonic() - self._server.registry.swept_at > _LONGEST_STANDSTILL:
             return "the sockets' event loop stands still"
         return None
+
+    def _spare_descriptors(self) -> int:
+        return self._descriptors - (len(self._server.registry.peers) if self._server else 0)
 
     def _use_secrets(self, values: Mapping[str, str]) -> None:
         self.authenticator.use_keys(values)
@@ -109,7 +113,10 @@ class Node:
                 router = self._router = Router(self.store, settings.routing, settings.limits, writer.for_tenant, tasks)
                 server = self._server = self._create_socket_server(router, tasks)
                 backend = Backend(**settings.store.options(), limits=settings.limits)
-                api = ApiServer(Context(settings.api, backend, self.why_unready, lambda: self._api_keys), api_listener)
+                context = Context(
+                    settings.api, backend, self.why_unready, lambda: self._api_keys, self._spare_descriptors
+                )
+                api = ApiServer(context, api_listener)
                 router.start()
                 tasks.start_soon(api.run, name="api")
                 tasks.start_soon(server.run, name="sockets")
@@ -134,10 +141,7 @@ class Node:
 
     def _create_socket_server(self, router: Router, tasks: TaskGroup) -> SocketServer:
         settings = self.settings.sockets
-        reserved = self._approver.pool.size if self._approver else 0
-        registry = Registry(
-            min(ports.socket_capacity(reserved), settings.max_sockets or sys.maxsize), settings.max_visitors
-        )
+        registry = Registry(min(self._descriptors, settings.max_sockets or sys.maxsize), settings.max_visitors)
         publisher = Publisher(settings, self.settings.limits, self.store, self._approver)
         script, content_type = web.read_client()
         client = Response(HTTPStatus.OK, script.encode(), {"Content-Type": content_type})

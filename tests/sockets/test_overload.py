@@ -5,7 +5,8 @@ import json
 import resource
 import socket
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
@@ -173,6 +174,18 @@ async def test_running_out_of_descriptors_refuses_only_the_excess(shared_redis, 
 
     await asyncio.gather(*(peer.close() for peer in admitted))
     await feed(acme, [first, await connect(node, acme, "last")], 1, 1)
+
+
+async def test_idle_connections_to_the_api_keep_nobody_out(shared_redis, acme, start_node, connect):
+    node = start_node(shared_redis.url, preexec_fn=few_descriptors)
+    with ExitStack() as idlers:
+        for _ in range(30):
+            for _ in range(10):
+                idlers.enter_context(socket.create_connection(("127.0.0.1", urlsplit(node.api_url).port)))
+            assert node.is_ready()
+        await feed(acme, [await connect(node, acme, number) for number in range(100)], 1, 1)
+        async with node.api() as api:
+            assert (await api.get(f"/v1/tenants/{acme.name}/cursor")).status_code == 200
 
 
 async def test_sockets_that_never_authenticate_are_closed(shared_redis, start_node, dial):
