@@ -164,6 +164,16 @@ async def test_no_client_makes_a_body_that_is_too_large(handler, post_events, ac
     assert max(len(body) for *_, body in handler.calls) <= 96 * 1024
 
 
+async def test_events_that_name_many_long_ids_fit_a_body(handler, post_events, acme):
+    users = sorted(f"{number}".ljust(256, '"') for number in range(1100))
+    await acme.add("eng", users)
+    await acme.publish(Raw(b'[1e999,"%b"]' % (b"\\\\" * 8000)), teams=["eng"], notify_offline=True)
+    await post_events(acme)
+    await eventually(lambda: sorted(user for event in handler.taken for user in event["users"]) == users)
+    assert all(event["raw"] for event in handler.taken)
+    assert max(len(body) for *_, body in handler.calls) <= 96 * 1024
+
+
 def test_a_body_holds_all_that_fits_and_only_what_cannot_fit_is_truncated():
     chance = random.Random(1)
 

@@ -58,6 +58,19 @@ function Events.notify_once()
   if not Events.stream().notified then Events.notify() end
 end
 
+-- The ids as JSON arrays, each short enough that its event fits a webhook's body.
+function Events.user_lists(ids, lists)
+  local text, half = cjson.encode(ids), math.floor(#ids / 2)
+  lists = lists or {}
+  if #text <= 48 * 1024 then
+    lists[#lists + 1] = text
+  else
+    Events.user_lists({unpack(ids, 1, half)}, lists)
+    Events.user_lists({unpack(ids, half + 1)}, lists)
+  end
+  return lists
+end
+
 -- Each of `texts` is the JSON of one event. It also saves the tenant's head.
 function Events.record_all(kind, texts)
   Events.stream()

@@ -143,8 +143,10 @@ local function report_page(job, pages)
     table.sort(ids)
     local cursor = cjson.encode(job.cursor or cjson.null)
     local fields = (job.author and ',"author":' .. cjson.encode(job.author) or '') .. ',' .. job.fields
-    pages[#pages + 1] = '{"users":' .. cjson.encode(ids) .. ',"cursor":' .. cursor .. fields .. '}'
-    if job.id_digest then pages.jobs[#pages] = job end
+    for _, users in ipairs(Events.user_lists(ids)) do
+      pages[#pages + 1] = '{"users":' .. users .. ',"cursor":' .. cursor .. fields .. '}'
+      if job.id_digest then pages.jobs[#pages] = job end
+    end
     Budget.spend(50 + 4 * #ids + #job.fields / 100)
   end
   local is_last = #listed < USERS_PER_PAGE and #job.unknown == 0

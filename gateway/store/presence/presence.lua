@@ -10,7 +10,8 @@ local ONLINE = key('online-users')
 
 local function announce(kind, ids)
   if #ids == 0 then return end
-  include('events/events').record(kind, '{"users":' .. cjson.encode(ids) .. '}')
+  local Events = include('events/events')
+  for _, users in ipairs(Events.user_lists(ids)) do Events.record(kind, '{"users":' .. users .. '}') end
   Tenant.emit('presence', ids)
 end
 
