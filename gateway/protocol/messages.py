@@ -51,6 +51,7 @@ class _StoredJson(MessageJson, forbid_unknown_fields=False, gc=False):
 class _Targets(msgspec.Struct):
     teams: list[str | int] = []
     users: list[str | int] = []
+    all: bool | None = None
 
 
 class Message(msgspec.Struct, gc=False):
@@ -72,7 +73,7 @@ class Message(msgspec.Struct, gc=False):
     cursor: str = ""
     """Once it is logged."""
     unreadable: bool = False
-    """It was stored in a form that this version cannot read, so its recipients get a gap in its place."""
+    """The log has dropped its data, or this version cannot read it. Its recipients get a gap in its place."""
     is_retraction: bool = False
     """It has no data, and says that the message with its `id` and `sender` was withdrawn."""
 
@@ -121,7 +122,7 @@ def parse_stored(body: str) -> Message:
         with suppress(ValueError, RecursionError):
             targets = msgspec.json.decode(body, type=_Targets)
     teams, users = [*map(str, targets.teams)], [*map(str, targets.users)]
-    return Message(msgspec.Raw(), teams, users, all=not (teams or users) or '"all"' in body, unreadable=True)
+    return Message(msgspec.Raw(), teams, users, all=not (teams or users) or bool(targets.all), unreadable=True)
 
 
 def _normalise_full(fields: MessageJson, limits: Limits | None) -> Message:

@@ -33,21 +33,24 @@ class Publisher:
         )
 
     async def send(self, identity: Identity, request: requests.Send, received_at: float) -> None:
-        fields: dict[str, object] = {"teams": request.teams, "durable": request.durable, "data": request.data}
+        # Of a flood the log keeps what comes before the data (`log_shares.lua`), so that part has no repeats.
+        teams = [*dict.fromkeys(request.teams)] if 1 < len(request.teams) <= self._limits.max_teams else request.teams
+        fields: dict[str, object] = {"teams": teams, "durable": request.durable}
         if request.id is not None:
             fields["id"] = request.id
+        fields["data"] = request.data
         # The fields came from JSON, so they need none of the checks that `prepare` makes of Python's values.
         outgoing = publishing.prepare(msgspec.json.encode(fields), self._limits)
         action: publishing.Action = "send" if request.durable else "live"
         scope, sender = self._store.tenant(identity.tenant), self._sender(identity, action)
         if self._approver:
-            fields |= {"teams": outgoing.message.teams, "id": outgoing.message.id}
+            fields = {"teams": outgoing.message.teams, "durable": request.durable, "id": outgoing.message.id}
             await publishing.authorize(scope, sender, outgoing.message.teams, action)
             verdict = await self._approver.ask(
-                {"tenant": identity.tenant, "user": identity.user, **fields}, received_at
+                {"tenant": identity.tenant, "user": identity.user, **fields, "data": request.data}, received_at
             )
             if verdict.data or verdict.exclude:
-                changes = {"data": verdict.data or request.data, "exclude": verdict.exclude}
+                changes = {"exclude": verdict.exclude, "data": verdict.data or request.data}
                 try:
                     outgoing = publishing.prepare(fields | changes, self._limits)
                 except BadRequest as error:

@@ -69,6 +69,29 @@ async def test_a_user_who_floods_loses_only_their_own_events(firm, stored, durab
     assert kept[-1] == ("ada", "newest") and len(kept) <= 50
 
 
+async def test_a_user_who_floods_the_log_costs_only_their_own_readers_a_replay(firm, stored, node, connect):
+    await firm.add("noise", ["ada", "cy", "dan"], write=True)
+    await firm.set_retention(max_bytes=400_000)
+    cursor, ada, lines = await firm.cursor(), await connect(node, firm, "ada"), []
+    for turn in range(10):
+        lines.append(f"{turn}" * 1000)
+        await send(firm, "bob", lines[-1])
+        await asyncio.gather(*(send(firm, "dan", "x" * 1000, teams=["noise"]) for _ in range(50)))
+        for number in range(5):
+            await ada.send(op="send", ref=1, teams=["noise"] * 1000, id=f"{turn}.{number}", data="x" * 30_000)
+            await ada.until("ok")
+    await send(firm, "dan", "newest" * 1000, teams=["noise"])
+    assert sum(stored.client.memory_usage(key, samples=0) for key in stored.client.keys(stored.key("log") + "*")) < 6e5
+
+    frames = await (await connect(node, firm, "bob", cursor)).frames(firm)
+    assert [frame.get("data") for frame in frames] == lines
+    gap, *rest = await (cy := await connect(node, firm, "cy", cursor)).frames(firm)
+    assert gap["reason"] == "expired" and {frame["op"] for frame in rest} == {"user_message"}
+    assert rest[-1]["data"] == "newest" * 1000
+    assert await firm.retract("0.0", sender="ada")
+    assert (await cy.until("retracted"))["team"] == "noise"
+
+
 async def test_without_a_heavy_user_the_oldest_events_go(firm, stored):
     await firm.set_event_retention(count=40)
     sent = [(str(number % 20), number) for number in range(100)]

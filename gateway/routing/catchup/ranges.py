@@ -43,11 +43,19 @@ class ReplayRange:
     """Those in which one has. Their messages are not sent: a gap names the teams."""
     incomplete: Payload | None = None
     """Set if it is a `replay` of one team: the answer that is given if a message of that team cannot be sent."""
+    gaps: frozenset[str] = frozenset()
+    """The teams for which it has had a gap in place of a message, or "" for all."""
 
     @property
     def is_settled(self) -> bool:
         """Whether the rest of the range can make no difference."""
         return bool(self.answer and not self.teams and not self.unchecked)
+
+    def is_new_gap(self, team: str = "") -> bool:
+        """Notes a gap. One is enough, since the reload that it causes covers the whole range."""
+        if is_new := team not in self.gaps:
+            self.gaps |= {team}
+        return is_new
 
     def has_had(self, message: Message, seq: int) -> bool:
         """Whether a subscribing socket surely got this message already, through another of its targets."""
@@ -157,7 +165,8 @@ def route_page(
         yield from _check_page(roster, segments, checking, first, messages)
     past = _PastAudiences(messages, segments)
     yield from past.fill((owed, owed.teams) for owed in served)
-    subscribing = {owed.listener.socket: owed for owed in served if owed.answer}
+    by_socket = {owed.listener.socket: owed for owed in served}
+    subscribing = {socket: owed for socket, owed in by_socket.items() if owed.answer}
 
     rule = RecipientRule(past.by_team.__getitem__, roster, past.narrow)
     for place, message in enumerate(messages, first):
@@ -170,13 +179,16 @@ def route_page(
                 payload = frames.message(message, via, catching_up=True)
                 for socket in catching_up:
                     if message.unreadable:
-                        payloads[socket].append(team_gap("expired", [via]))
+                        payloads[socket] += [team_gap("expired", [via])] if subscribing[socket].is_new_gap(via) else []
                     elif message.has_one_target or not subscribing[socket].has_had(message, place):
                         payloads[socket].append(payload)
             if resuming := sockets.difference(subscribing) if subscribing else sockets:
                 payload = frames.message(message, via)
                 for socket in resuming:
-                    payloads[socket].append(gap("expired", message.cursor) if message.unreadable else payload)
+                    if not message.unreadable:
+                        payloads[socket].append(payload)
+                    elif by_socket[socket].is_new_gap():
+                        payloads[socket].append(gap("expired", message.cursor))
         yield
 
 

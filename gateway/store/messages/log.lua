@@ -5,6 +5,7 @@
 local Tenant = include('tenant')
 local Log = {KEY = key('log'), CREDIT_PER_MESSAGE = 1024} -- beside its bytes; more than an entry adds to a message
 Log.REWRITTEN = key('log', 'rewritten')
+local LARGE_SEND = 512 -- bytes; see log_shares.lua
 
 function Log.retention()
   return {
@@ -79,6 +80,11 @@ function Log.append(senders, bodies, tag, authors)
   record.seq, record.tag = record.seq + count, tag
   record.written, record.log_bytes = record.written + size, record.log_bytes + #event
   if call('SPUBLISH', key('private'), event) == 0 then include('access/history').tell_witnesses() end
+  for i = 1, size > LARGE_SEND and #senders or 0 do
+    if #bodies[i] > LARGE_SEND and senders[i] ~= '' then
+      include('messages/log_shares').add(senders[i], record.seq - count + i, #bodies[i])
+    end
+  end
   if is_due then include('messages/log_trimming').trim() end
 end
 

@@ -26,6 +26,7 @@ local function drop_oldest(keep, most_bytes)
   local function is_over(last, at)
     return record.log_bytes > most_bytes or at <= now - keep.ms or last <= record.seq - keep.messages
   end
+  if record.log_bytes > most_bytes and not include('messages/log_shares').shed(most_bytes) then return false end
   local last, at, count = Tenant.number('oldest_seq'), Tenant.number('oldest_at'), 1
   if not is_over(last, at) then return true end
   local floor, is_done = Tenant.number('log_floor'), false
