@@ -109,11 +109,17 @@ async def test_a_user_who_is_erased_during_a_sync_stays_erased(acme, known):
     assert (await acme.export()).members == {"developers": {"bob"}}
 
 
+def data_of(stored):
+    """Every key but the expiring memory of a caller's last call, which giving up a sync writes to."""
+    calls = {key for key in stored.keys("last-call") if stored.client.ttl(key) > 0}
+    return {key: value for key, value in stored.dump().items() if key not in calls}
+
+
 async def test_a_tenant_that_is_erased_during_a_sync_stays_erased(acme, stored):
     await acme.import_access(COMPANY)
     with pytest.raises(Conflict):
         await acme.sync(Meanwhile(COMPANY, acme.erase))
-    assert stored.keys() == stored.keys("revoked")
+    assert [*data_of(stored)] == stored.keys("revoked")
 
 
 async def test_the_later_of_two_syncs_wins(acme):
@@ -151,11 +157,11 @@ async def test_a_sync_finishes_a_leave_that_was_cut_short(acme, stored):
 )
 async def test_a_bad_row_changes_nothing(acme, stored, existing, source, cause):
     await acme.import_access(existing)
-    before = stored.dump()
+    before = data_of(stored)
     for operation in acme.import_access, acme.sync:
         with pytest.raises(BadRequest, match=cause):
             await operation(source)
-    assert stored.dump() == before
+    assert data_of(stored) == before
 
 
 @pytest.mark.parametrize("source", [Access(), Access(COMPANY.members), Access(grants=COMPANY.grants)])
