@@ -4,7 +4,9 @@ import asyncio
 
 import pytest
 from aiohttp import web
+from redis import Redis
 
+from gateway import Backend
 from tests.support.rooms import running_app
 from tests.support.waiting import eventually, settles_on
 
@@ -196,3 +198,58 @@ async def test_a_view_is_bounded_and_immutable_and_keeps_the_parts_that_have_not
         [before, before.messages, before.messages[0]].every(Object.isFrozen), rooms.room.view === views.room,
     ]"""
     assert await app.evaluate(facts) == [True] * 5
+
+
+@on_both_transports
+async def test_a_visitor_sees_a_public_team_and_no_other(app, acme, node, relay, transports):
+    await app.connect("visitor", relay.port, tenant=acme.name, transports=transports)
+    await app.post("earlier", "public:status")
+    await acme.set_item("public:status", "api", "up")
+    await app.open("status", "visitor", "public:status", here=True)
+    await app.open("eng", "visitor", "eng")
+    await app.shows("status", status="live", messages=["earlier"], writable=False)
+    await app.post("later", "eng", "public:status")
+    await app.shows("status", messages=["earlier", "later"], items=[{"key": "api", "data": "up"}])
+    await app.shows("eng", status="forbidden", messages=[])
+    calls = "send(1, { teams: [team] })", "watch(team)", "enter(team)", "cancel(team, 'api')"
+    for call in calls:
+        assert (
+            await app.evaluate(f"team = 'public:status', clients.visitor.{call}.catch(({{ code }}) => code)")
+            == "forbidden"
+        )
+    relay.cut()
+    await app.delete(app.rows[0])
+    await app.shows("status", status="live", messages=["later"])
+
+    await app.connect("lost", node.port, tenant="no such tenant", transports=transports)
+    await app.open("nothing", "lost", "public:status")
+    await app.shows("nothing", status="forbidden")
+
+
+async def test_a_visitor_waits_for_a_tenant_that_redis_has_lost(own_redis, start_node, node_project):
+    node = start_node(own_redis.url, "--public-prefix", "public:")
+    async with Backend(own_redis.url) as backend, running_app(backend.tenant("acme"), node_project) as app:
+        await app.tenant.add("eng", ["ada"])
+        await app.connect("visitor", node.port, tenant="acme")
+        await app.open("status", "visitor", "public:status")
+        await app.shows("status", status="live")
+        await app.evaluate("causes = [], void clients.visitor.on('state', ({ error }) => causes.push(String(error)))")
+        with Redis.from_url(own_redis.url) as redis:
+            redis.flushall()
+        await eventually(lambda: app.evaluate("causes.some((cause) => cause.includes('4401'))"))
+        await app.tenant.add("eng", ["ada"])
+        await app.post("back", "public:status")
+        await app.shows("status", status="live", messages=["back"])
+
+
+async def test_in_a_public_team_a_user_is_listed_while_they_may_write(app, acme):
+    for client in "ada", "bob":
+        await app.open(client, client, "public:status", here=True)
+    await app.shows("bob", status="forbidden")
+    assert "subscribe: {}" in await app.evaluate("views.bob.error")
+    await app.shows("ada", status="live", writable=False, here=[])
+    await acme.add("public:status", ["ada"], write=True)
+    await eventually(lambda: app.evaluate("views.ada.here.length === 1"))
+    await acme.remove("public:status", ["ada"])
+    await app.post("for all", "public:status")
+    await app.shows("ada", status="live", messages=["for all"], writable=False, here=[])

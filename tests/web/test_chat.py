@@ -120,6 +120,7 @@ async def test_delivery_follows_the_switches(demo, page, windows):
     await cy.group("sellers").uncheck()
     async with page.expect_response("**/flags/muted-general"):
         await ben.mute.check()
+    await ben.online.uncheck()
     await page.get_by_role("button", name="Publish").dblclick()
     await ada.sees("The release is out.")
     async with Backend(demo.redis) as backend:
@@ -133,9 +134,11 @@ async def test_delivery_follows_the_switches(demo, page, windows):
     for window in ada, cy:
         await window.shows(WELCOME, "The release is out.", "Only in the log", "Written offline", "The end")
 
-    # Another tab, and a change from the command line, show without a reload.
+    # Both a replay and another tab's history judge Mute as it was then.
     async with page.expect_response("**/flags/muted-general"):
         await ben.mute.uncheck()
+    await ben.online.check()
+    await ben.shows(WELCOME, "Only in the log", "Written offline", "The end")
     other = await page.context.new_page()
     await other.goto(page.url)
     await expect(other.locator(".state")).to_have_text(["online by WebSocket"] * 2 + ["online by SSE"])
@@ -149,6 +152,16 @@ async def test_delivery_follows_the_switches(demo, page, windows):
         await expect(Window(tab, "ben").line("The release is out.")).to_have_count(0)
         await expect(Window(tab, "ada").group("managers")).not_to_be_checked()
         await expect(Window(tab, "cy").obstacle).to_have_text("Disconnected by the backend.")
+
+    async with other.expect_popup() as opened:
+        await other.get_by_role("link", name="Public page").click()
+    public = await opened.value
+    await expect(public.get_by_role("status")).to_have_text("live")
+    await expect(public.get_by_role("main")).to_have_text("backendAll systems are working.")
+    await other.locator("#announce").get_by_label("Team").select_option("public page")
+    await other.get_by_role("button", name="Publish").click()
+    await expect(public.locator("li p")).to_have_text(["All systems are working.", "The release is out."])
+    assert not await overflows_a_phone(public)
 
 
 async def test_direct_messages_pointers_and_approval(demo, page, windows):

@@ -23,6 +23,7 @@ from gateway.node.settings import NodeSettings, RedisSettings, Settings
 from gateway.node.variables import new_secrets, replace_variables
 from gateway.protocol.errors import Misconfigured
 from gateway.redis.embedded import private_redis
+from gateway.routing.settings import RoutingSettings
 from gateway.sdk.backend import Backend
 from gateway.sockets.settings import ApprovalSettings
 
@@ -45,7 +46,11 @@ async def _run(redis: str, sockets: socket.socket, api: socket.socket, chat: soc
         await company.load(backend.tenant(company.TENANT), database)
         await history.generate(backend.tenant(history.TENANT))
     approving = ApprovalSettings(approve_url=f"http://{addresses.chat}{approval.PATH}")
-    node = Node(Settings(RedisSettings(redis=redis), NodeSettings(drain_delay=0, drain_timeout=3), approval=approving))
+    draining, routing = (
+        NodeSettings(drain_delay=0, drain_timeout=3),
+        RoutingSettings(public_prefix=company.PUBLIC_PREFIX),
+    )
+    node = Node(Settings(RedisSettings(redis=redis), draining, routing=routing, approval=approving))
     context = Context(ApiSettings(), Backend(redis), node.why_unready)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(ApiServer(context, chat, partial(create_chat, addresses, database)).run, name="chat")

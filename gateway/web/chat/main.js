@@ -37,12 +37,12 @@ function bind(control, show, change) {
   };
 }
 
-function build({ users, groups, teams, console }) {
+function build({ users, groups, teams, public_team, console }) {
   for (const user of users) addUser(user, company.data);
   const heads = teams.map((team) => element("th", { scope: "col" }, `#${team}`));
   const row = (group) => element("tr", {}, element("th", { scope: "row" }, group), ...teams.map((team) => grantCell(group, team)));
   byId("grants").append(element("thead", {}, element("tr", {}, element("td"), ...heads)), element("tbody", {}, ...groups.map(row)));
-  byId("announce").elements.team.append(...teams.map((team) => new Option(`#${team}`, team)));
+  byId("announce").elements.team.append(...teams.map((team) => new Option(`#${team}`, team)), new Option("public page", public_team));
   Object.assign(byId("console"), { href: console, hidden: false });
   byId("controls").hidden = false;
 }

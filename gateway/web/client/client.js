@@ -34,7 +34,7 @@ import { badRequest, bindMethods, callSafely, copyJson, GatewayError, ignore, is
 /**
  * @typedef {object} ViewFields
  * @property {"loading" | "live" | "offline" | "forbidden" | "failed"} status
- * @property {any} error Why it has failed, or why the client has ended.
+ * @property {any} error Why it has failed or is forbidden, or why the client has ended.
  * @property {readonly TeamMessage[]} messages
  * @property {readonly Item[]} items
  * @property {readonly string[]} typing The other users who have typed in the last 3 s.
@@ -201,7 +201,6 @@ export class Client {
     const id = toId(givenId ?? randomId(), "message");
     try {
       refuseUnknown(unknown);
-      if (this.#connection.isVisitor) throw new GatewayError("forbidden", "A visitor cannot send.");
       await this.#sends.add({ op: "send", teams: toIds(teams, "team"), id, durable, data: copyJson(data, "data") });
       return id;
     } catch (error) {

@@ -10,6 +10,7 @@ const TICKS_PER_TIMEOUT = 5;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 // A link that ends sooner counts as a failed attempt, so that a client which is thrown out at once backs off.
 const STEADY_MS = 10_000;
+const VISITOR_REQUESTS = ["subscribe", "unsubscribe", "replay", "observe", "unobserve"];
 
 /**
  * @typedef {object} ConnectionListener
@@ -178,6 +179,8 @@ export class GatewayConnection {
       }
       const fields = build();
       if (!fields) return;
+      // Over SSE the gateway would answer 401, which ends the link.
+      if (this.isVisitor && !VISITOR_REQUESTS.includes(fields.op)) throw new GatewayError("forbidden", `A visitor cannot ${fields.op}.`);
       const answer = await this.#ask(this.link, fields, accept, deadline - Date.now());
       if (!answer) continue;
       if (answer.op === "ok") return;
@@ -265,7 +268,8 @@ export class GatewayConnection {
         // The transport that worked is tried first, unless this client has left it for a better one.
         const first = (code !== NORMAL && transport) || this.#options.transports[0];
         transports = [first, ...this.#options.transports.filter((other) => other !== first)];
-        const refused = code === BAD_TOKEN || code === KICKED;
+        // A visitor's tenant that was there before is back once a Redis that lost it has been synced.
+        const refused = code === KICKED || (code === BAD_TOKEN && !(this.isVisitor && this.#identity));
         error = new GatewayError(refused ? "forbidden" : "unavailable", `Closed with ${code}. ${reason}`.trim());
         if (code === KICKED || (refused && typeof this.#options.token !== "function")) this.end(error);
         if (refused) this.#token = undefined;

@@ -8,6 +8,7 @@ import { callSafely, GatewayError, ignore, isSame } from "./values.js";
 
 const TYPING_SHOWN_MS = 3000;
 const EPOCH_LENGTH = 8;
+const NOT_GRANTED = "The user has no grant for this team. To read a public team, give the client the option subscribe: {}.";
 /** @type {readonly never[]} */
 const NONE = Object.freeze([]);
 
@@ -54,6 +55,7 @@ export class TeamRoom {
   #wake = ignore;
   /** Its share in the observation and the entry of its team. */
   #call = {};
+  #notGranted = new GatewayError("forbidden", NOT_GRANTED);
 
   /**
    * @param {Rooms} rooms
@@ -321,7 +323,8 @@ export class TeamRoom {
   /** @param {Partial<View>} [changes] */
   #show(changes) {
     const status = this.#status();
-    const error = status === "failed" ? this.#error : this.#rooms.connection.failure;
+    const isUnheard = status === "forbidden" && !this.#rooms.subscriptions;
+    const error = status === "failed" ? this.#error : (this.#rooms.connection.failure ?? (isUnheard ? this.#notGranted : undefined));
     const view = { ...this.#view, ...changes, status, error, messages: this.#messages.list() };
     if (view.messages.length === 0) view.messages = NONE;
     if (this.#isClosed || Object.entries(view).every(([name, value]) => value === this.#view[/** @type {keyof View} */ (name)])) return;
