@@ -82,6 +82,6 @@ def check_changes(changes: list[ItemChange], limits: Limits) -> None:
 def size_of(changes: Iterable[ItemChange]) -> int:
     """The bytes of their data and text."""
     return sum(
-        len(change.data) if type(change) is SetItem else len(change.text.encode()) if type(change) is AppendText else 0
-        for change in changes
+        len(each.text.encode()) if isinstance(each, AppendText) else len(each.data) if type(each) is SetItem else 0
+        for each in changes
     )

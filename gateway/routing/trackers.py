@@ -1,6 +1,6 @@
 """What a tenant tracks about its sockets besides their teams, behind the few calls that hub and pipeline make."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 
 from gateway.protocol import events
@@ -29,8 +29,10 @@ class Trackers:
         for feed in self._feeds:
             feed.pipeline_changed()
 
-    def readmitted(self, socket: Socket) -> None:
+    def readmitted(self, socket: Socket, revoked: Collection[str]) -> None:
+        """The client has given up the `revoked` teams' lists, even if access is back before they can be restored."""
         for feed in self._feeds:
+            feed.end(socket, revoked)
             if feed.is_suspended(socket):
                 self._tenant.spawn(partial(self._tenant.with_pipeline, partial(feed.restore, socket)))
 

@@ -111,14 +111,14 @@ class ItemStream:
             text, size = codecs.utf_8_decode(piece, "strict", False)  # which leaves out a character that is cut
             is_complete = self._sent + size == end
             try:
-                await self._change(AppendText(self._key, self._sent, text, self._author), *last if is_complete else ())
+                await self._change(changes.MoreText(self._key, self._sent, text), *last if is_complete else ())
             except changes.MissingText:  # a failover has lost the newest text
                 self._sent, is_complete = 0, False
             else:
                 self._sent += 0 if self.cancelled else size
 
     async def _change(self, *batch: ItemChange) -> None:
-        if await changes.change(self._scope, self._team, [*batch], self._limits):
+        if await changes.change(self._scope, self._team, [*batch], self._limits, gather=True):
             self.cancelled = True
 
     async def _sleep(self, seconds: float) -> None:

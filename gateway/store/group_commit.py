@@ -21,7 +21,10 @@ class GroupCommit(Generic[Key, Item, Result]):
         """Has a key for as long as a call for it is in flight."""
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def submit(self, key: Key, item: Item) -> Result:
+    async def submit(self, key: Key, item: Item, *, gather: bool = False) -> Result:
+        """With `gather` a call waits for the loop's next turn, for callers that a timer wakes together."""
+        if gather and key not in self._waiting:
+            self._start(key, self._waiting.setdefault(key, []))
         if (waiting := self._waiting.get(key)) is not None:
             result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
             waiting.append((item, result))
@@ -33,11 +36,15 @@ class GroupCommit(Generic[Key, Item, Result]):
             _fail(waiting, error)
             raise
         finally:
-            if waiting:  # in a task, so that no caller's cancellation reaches the others
-                self._tasks.add(task := asyncio.create_task(self._work_off(key, waiting), name="group commit"))
-                task.add_done_callback(self._tasks.discard)
+            if waiting:
+                self._start(key, waiting)
             else:
                 del self._waiting[key]
+
+    def _start(self, key: Key, waiting: list[tuple[Item, asyncio.Future[Result]]]) -> None:
+        """In a task, so that no caller's cancellation reaches the others."""
+        self._tasks.add(task := asyncio.create_task(self._work_off(key, waiting), name="group commit"))
+        task.add_done_callback(self._tasks.discard)
 
     async def _work_off(self, key: Key, waiting: list[tuple[Item, asyncio.Future[Result]]]) -> None:
         try:

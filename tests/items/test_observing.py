@@ -143,6 +143,24 @@ async def test_after_a_broken_link_comes_the_whole_list_but_not_for_a_removed_us
     assert await bob.now(firm) == {"old": {"key": "old", "data": 1}}
 
 
+async def test_a_revoke_that_is_told_after_a_broken_link_ends_observing_though_access_returns(rig, firm, connect):
+    await firm.set_item("eng", "k", 1)
+    bob = await Observer(await connect(rig.node, firm, "bob"), "eng").start()
+    await rig.cut_off()
+    await firm.leave("developers", ["bob"])
+    rig.relay.heal()
+    rig.relay.delay = 0.05  # so that the join comes before the node can ask what bob may still observe
+    assert (await bob.peer.until("access"))["revoked"] == ["eng"]
+    await firm.join("developers", ["bob"])
+    await rig.repair()
+    await bob.peer.until("access")
+    await firm.set_item("eng", "k", 2)
+    for _ in range(2):
+        await bob.peer.send(op="observe", team="ops")
+        while (frame := await bob.peer.receive())["op"] != "error":
+            assert frame["op"] != "items"
+
+
 async def test_a_stale_tenant_closes_its_items_and_a_reset_drops_them(rig, firm, connect):
     await firm.set_item("eng", "k", 1)
     ada = await Observer(await connect(rig.node, firm, "ada"), "eng").start()

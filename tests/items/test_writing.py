@@ -69,14 +69,39 @@ async def test_a_silent_stream_keeps_asking_and_so_learns_of_a_cancel(acme):
         await eventually(lambda: stream.cancelled)
 
 
-async def test_a_stream_whose_item_is_gone_raises_and_does_not_bring_it_back(acme):
+@pytest.mark.parametrize("text", ["", "private"])
+async def test_a_stream_whose_item_is_gone_raises_and_does_not_bring_it_back(acme, text):
     with pytest.raises(Conflict, match="deleted"):
         async with acme.stream_item("eng", "k", author="ada") as stream:
-            stream.append("private")
-            await settles_on(lambda: stored_items(acme, "eng"), streamed("private", "open"))
+            stream.append(text)
+            await settles_on(lambda: stored_items(acme, "eng"), streamed(text, "open"))
             await acme.erase_user("ada")
             await eventually(lambda: stream.append("more"))
     assert await acme.items("eng") == []
+
+
+async def test_a_post_of_many_appends_takes_redis_little_memory(own_redis):
+    text = "".join(f"{number:>10}" for number in range(100_000))
+    changes = [{"op": "append", "key": "k", "offset": at, "text": text[at:][:3000]} for at in range(0, 10**6, 2000)]
+    async with Backend(own_redis.url) as backend:
+        await backend.tenant("acme").change_items("eng", changes)
+        assert await stored_items(backend.tenant("acme"), "eng") == streamed(text, "open")
+    assert own_redis.client.info("memory")["used_memory_lua"] < 30 * MIB
+
+
+async def test_a_refused_post_leaves_no_text_to_those_in_its_call(acme):
+    def append(offset, text):
+        return {"op": "append", "key": "k", "offset": offset, "text": text}
+
+    posts = (
+        [append(0, "")],
+        [append(0, "a" * 600)],
+        [append(600, "x" * 2000), append(9999, "")],
+        [append(600, "b" * 600)],
+    )
+    answers = await asyncio.gather(*(acme.change_items("eng", post) for post in posts), return_exceptions=True)
+    assert [isinstance(answer, Conflict) for answer in answers] == [False, False, True, False]
+    assert await stored_items(acme, "eng") == streamed("a" * 600 + "b" * 600, "open")
 
 
 async def test_a_stream_without_room_raises_and_is_abandoned(shared_redis, acme):

@@ -1,5 +1,6 @@
 """Moving sockets from the lobby into a pipeline's order, and back when the pipeline stops."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from gateway.protocol.cursors import Cursor
@@ -46,6 +47,7 @@ class Admissions:
         self._audiences.add(listener)
 
         cursor = head if waiting.cursor is None else waiting.cursor
+        revoked: Collection[str] = ()
         if waiting.earlier is None:
             teams = sorted(listener.teams)
             writable = teams if len(listener.writable) == len(teams) else sorted(listener.writable)
@@ -53,7 +55,8 @@ class Admissions:
         elif self._seen.stale:
             self._told_while_stale[socket] = waiting.earlier
         else:
-            self._access.tell(socket, listener.difference_from(waiting.earlier))
+            self._access.tell(socket, difference := listener.difference_from(waiting.earlier))
+            revoked = difference.revoked
         if waiting.gap == "reset":
             socket.send(gap("reset", head))
         elif waiting.cursor is not None:
@@ -61,7 +64,7 @@ class Admissions:
                 socket.send(gap(waiting.gap, cursor))
             self._replay.begin(listener, cursor, head, listener.teams)
         socket.admitted(lookup.revoked_until)
-        self._observer.readmitted(socket)
+        self._observer.readmitted(socket, revoked)
 
     def remove(self, socket: Socket) -> None:
         self._told_while_stale.pop(socket, None)

@@ -1,6 +1,6 @@
 """Queuing each message of a batch for its recipients, and applying each event at its place among them."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Collection, Generator, Iterator
 from typing import Protocol
 
 import msgspec
@@ -38,7 +38,7 @@ class Observer(Protocol):
 
     def end_lost(self, socket: Socket, deltas: list[events.Delta]) -> None: ...
 
-    def readmitted(self, socket: Socket) -> None: ...
+    def readmitted(self, socket: Socket, revoked: Collection[str]) -> None: ...
 
 
 class Delivery:

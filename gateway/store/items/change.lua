@@ -30,8 +30,8 @@ function apply.delete(item, _, name)
   return false, item and Items.describe('delete', name)
 end
 
-function apply.append(item, id, name, offset, text, author)
-  if not (item and item.status) and offset > 0 then
+function apply.append(item, id, name, offset, text, author, is_more)
+  if not (item and item.status) and (offset > 0 or is_more) then
     return refusal('conflict', name, 'has no text to append to. It was never opened, or was replaced or deleted.')
   end
   item = item or new_item(id, 'null', DEFAULT_MS, author)
@@ -52,10 +52,9 @@ function apply.append(item, id, name, offset, text, author)
     return refusal('conflict', name, 'is %s, and takes no more text. To begin anew, set or delete it.', item.status)
   end
   if author and item.author and author ~= item.author then return refusal('conflict', name, 'has another author.') end
-  local grown, json = Items.copy(item), cjson.encode(text)
+  local grown, json = Items.extended(item, text), cjson.encode(text)
   -- The text counts as JSON, which bounds the frame that lists it.
-  grown.status, grown.tail, grown.size = 'open', item.tail .. text, item.size + #json - 2
-  grown.author = item.author or author
+  grown.size, grown.author = item.size + #json - 2, item.author or author
   if item.status and text == '' then return grown end
   return grown, Items.describe('append', name, string.format(',"offset":%d,"text":', length) .. json)
 end
@@ -92,7 +91,7 @@ local function apply_post(team, changes)
     local id = team .. '\n' .. name
     local before = drafts[id]
     if before == nil then before = Items.get(id) end
-    local item, told = apply[change[1]](before, id, name, change[3], change[4], change[5])
+    local item, told = apply[change[1]](before, id, name, change[3], change[4], change[5], change[6])
     if item == nil then return told end
     if item and item.status == 'cancelled' then
       cancelled = cancelled or {}

@@ -24,6 +24,10 @@ class MissingText(Conflict):
     """An append's offset lies past the end of the item's text."""
 
 
+class MoreText(AppendText):
+    """Never opens an item, so a stream cannot bring back one that was deleted or erased before its first text."""
+
+
 class _Verdict(msgspec.Struct):
     refusal: tuple[str, str] | None = None
     wait_ms: int = 0
@@ -49,9 +53,11 @@ _GROW = Script("items/change", _Changed, grows=True)
 _SHRINK = Script("items/change", _Changed)
 
 
-async def change(scope: TenantScope, team: str, changes: list[ItemChange], limits: Limits) -> list[str]:
+async def change(
+    scope: TenantScope, team: str, changes: list[ItemChange], limits: Limits, *, gather: bool = False
+) -> list[str]:
     """Applies checked changes, all or none, in a call that others may share. Returns the keys that are cancelled."""
-    verdict = await _GROUPS.submit((scope, _bounds(limits), _grows(changes)), Post(team, changes))
+    verdict = await _GROUPS.submit((scope, _bounds(limits), _grows(changes)), Post(team, changes), gather=gather)
     if verdict.refusal:
         code, text = verdict.refusal
         raise RateLimited(text, verdict.wait_ms / 1000) if verdict.wait_ms else _REFUSALS[code](text)
@@ -105,7 +111,7 @@ _GROUPS = GroupCommit(_commit)
 
 def _packed(change: ItemChange) -> tuple[object, ...]:
     if isinstance(change, AppendText):
-        return "append", change.key, change.offset, change.text, change.author or False
+        return "append", change.key, change.offset, change.text, change.author or False, type(change) is MoreText
     if isinstance(change, SetItem):
         return "set", change.key, str(change.data, "utf-8"), math.ceil(change.seconds * 1000), change.author or False
     if isinstance(change, FinishItem):

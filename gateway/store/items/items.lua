@@ -8,6 +8,7 @@
 -- An item is a table that is never changed, only replaced with `put`. Nothing is written until `save`.
 --   size, ms, changed, author   what it counts towards the limits, its lifetime, and when that began
 --   status, chunks, tail        if it is streamed. `tail` is the text after the full chunks, so an append moves little.
+--   fresh                       by number, the chunks that Redis lacks. Copies share it, so it may hold later ones too.
 --   data                        its JSON, only in the script that sets it
 local Budget = include('budget')
 local Tenant = include('tenant')
@@ -80,8 +81,21 @@ end
 function Items.copy(item)
   return {
     size = item.size, ms = item.ms, changed = now, author = item.author,
-    status = item.status, chunks = item.chunks, tail = item.tail, data = item.data,
+    status = item.status, chunks = item.chunks, tail = item.tail, fresh = item.fresh, data = item.data,
   }
+end
+
+-- The item with more text. Chunks are cut off at once, or each append of a long post would copy all before it.
+function Items.extended(item, text)
+  local tail, start = item.tail .. text, 1
+  item = Items.copy(item)
+  while start + Items.CHUNK - 1 <= #tail do
+    item.fresh = item.fresh or {}
+    item.fresh[item.chunks] = string.sub(tail, start, start + Items.CHUNK - 1)
+    item.chunks, start = item.chunks + 1, start + Items.CHUNK
+  end
+  item.status, item.tail = 'open', string.sub(tail, start)
+  return item
 end
 
 -- The item with its last status, and that change.
@@ -126,11 +140,13 @@ end
 
 -- The item's text from the byte `offset` on, at least up to the byte `limit`.
 function Items.text(id, item, offset, limit)
-  local first, fields = math.min(math.floor(offset / Items.CHUNK), item.chunks), {}
-  for number = first, math.min(math.ceil(limit / Items.CHUNK), item.chunks) - 1 do
-    fields[#fields + 1] = string.format('%d ', number) .. id
+  local first, fields, fresh = math.min(math.floor(offset / Items.CHUNK), item.chunks), {}, item.fresh or {}
+  local last = math.min(math.ceil(limit / Items.CHUNK), item.chunks) - 1
+  for number = first, last do
+    if not fresh[number] then fields[#fields + 1] = string.format('%d ', number) .. id end
   end
   local parts = call_sliced('HMGET', HASH, fields)
+  for number = first + #parts, last do parts[#parts + 1] = fresh[number] end
   if first + #parts == item.chunks then parts[#parts + 1] = item.tail end
   return string.sub(table.concat(parts), offset - first * Items.CHUNK + 1)
 end
@@ -185,18 +201,17 @@ local function plan_writes(writes, id, before, item)
     add(writes.unlisted, 't' .. id)
     return add(writes.unscheduled, id)
   end
-  local full, due = math.floor(#item.tail / Items.CHUNK), due_of(item)
-  for i = 0, full - 1 do
-    local chunk = string.sub(item.tail, i * Items.CHUNK + 1, (i + 1) * Items.CHUNK)
-    add(writes.set, string.format('%d ', item.chunks + i) .. id, chunk)
+  for number, chunk in pairs(item.fresh or {}) do
+    if number < item.chunks then add(writes.set, string.format('%d ', number) .. id, chunk) end
   end
-  add(writes.set, 'i' .. id, cmsgpack.pack(item.size, item.ms, item.changed, item.author, item.status,
-    item.chunks + full, full > 0 and string.sub(item.tail, full * Items.CHUNK + 1) or item.tail))
+  add(writes.set, 'i' .. id,
+    cmsgpack.pack(item.size, item.ms, item.changed, item.author, item.status, item.chunks, item.tail))
   if item.data then add(writes.set, 'd' .. id, item.data) end
   if not before then add(writes.listed, '0', 't' .. id) end
   if item.author and not (before and before.author == item.author) then
     add(writes.listed, '0', 'a' .. item.author .. '\n' .. id)
   end
+  local due = due_of(item)
   -- An append only puts the time off, which the sweep finds out.
   if item.data or swept[id] or before.status ~= item.status or due < due_of(before) then
     add(writes.scheduled, string.format('%d', due), id)
