@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 from cyclopts import App, Parameter, config
 
-from gateway.cli.repeated import join_repeated
+from gateway.cli.options import join_repeated
 from gateway.protocol.errors import GatewayError
 
 app = App(

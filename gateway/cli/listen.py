@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from gateway.cli.repeated import Repeated
+from gateway.cli.options import Repeated
 from gateway.client.client import Client
 
 # JSON allows a line break only between tokens, where a space means the same.

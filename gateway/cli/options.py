@@ -3,12 +3,13 @@
 import codecs
 import os
 import sys
-from collections.abc import AsyncIterator
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Annotated
 
 import msgspec
-from cyclopts import Parameter
+from cyclopts import Parameter, Token
 
 from gateway.node.settings import RedisSettings, check_numbers
 from gateway.protocol import json
@@ -49,3 +50,34 @@ def open_backend(redis: RedisSettings | None, limits: Limits | None = None) -> B
 async def open_tenant(name: str, redis: RedisSettings | None, limits: Limits | None = None) -> AsyncIterator[Tenant]:
     async with open_backend(redis, limits) as backend:
         yield backend.tenant(name)
+
+
+_REPEATED = {
+    "publish": {"--team", "--user", "--exclude", "--only", "--unless"},
+    "retract": {"--team"},
+    "listen": {"--team", "--prefix", "--watch", "--enter"},
+}
+_SEPARATOR = "\0"
+"""No argument can hold it."""
+
+
+def join_repeated(arguments: list[str]) -> list[str]:
+    """Cyclopts takes quadratic time over an option that is repeated to give a list, so it is given each once."""
+    if not arguments or arguments[0] not in _REPEATED:
+        return arguments
+    command, rest, others = arguments[0], deque(arguments[1:]), list[str]()
+    values = defaultdict[str, list[str]](list)
+    while rest and rest[0] != "--":
+        name, equals, value = (argument := rest.popleft()).partition("=")
+        if name in _REPEATED[command] and (equals or (rest and not rest[0].startswith("--"))):
+            values[name].append(value if equals else rest.popleft())
+        else:
+            others.append(argument)
+    return [command, *(f"{name}={_SEPARATOR.join(each)}" for name, each in values.items()), *others, *rest]
+
+
+def _split(_: object, tokens: Sequence[Token]) -> list[str]:
+    return [value for token in tokens for value in token.value.split(_SEPARATOR)]
+
+
+Repeated = Annotated[list[str] | None, Parameter(converter=_split)]

@@ -8,8 +8,7 @@ from typing import Annotated
 import msgspec
 from cyclopts import Parameter
 
-from gateway.cli.options import MessageLimits, Redis, Switch, checked_limits, open_tenant
-from gateway.cli.repeated import Repeated
+from gateway.cli.options import MessageLimits, Redis, Repeated, Switch, checked_limits, open_tenant
 from gateway.protocol import json
 from gateway.protocol.errors import BadRequest
 

@@ -64,7 +64,7 @@ class Typing(AnyEvent, tag="typing"):
     exclude: list[str] = []
 
 
-class _Change(AnyEvent):
+class _StampedEvent(AnyEvent):
     previous: str
     stamp: str
     """Names this change in the tenant's history, so that a node can tell when Redis has lost it."""
@@ -97,21 +97,21 @@ class Delta(msgspec.Struct, array_like=True, gc=False):
         return {index for index in indexes if index < len(bits) and bits[index]}
 
 
-class AccessChanged(_Change, tag="access"):
+class AccessChanged(_StampedEvent, tag="access"):
     deltas: list[Delta]
     """In the order in which they happened."""
 
 
-class Kicked(_Change, tag="kick"):
+class Kicked(_StampedEvent, tag="kick"):
     user: str | None = None
     """None for the whole tenant."""
 
 
-class Withdrawn(_Change, tag="withdrawn"):
+class Withdrawn(_StampedEvent, tag="withdrawn"):
     """Messages have left the log or the events. Only its stamp matters to a node."""
 
 
-class SegmentChanged(_Change, tag="segment"):
+class SegmentChanged(_StampedEvent, tag="segment"):
     deltas: list[Delta]
 
 

@@ -40,7 +40,7 @@ class Payload(msgspec.Struct, frozen=True, cache_hash=True, array_like=True, gc=
     retry_after: float | None = None
 
 
-class _Message(msgspec.Struct, omit_defaults=True, gc=False):
+class _MessageFrame(msgspec.Struct, omit_defaults=True, gc=False):
     op: str
     sender: str = msgspec.field(name="from", default="")
     team: str | None = None
@@ -62,8 +62,8 @@ def message(content: Message, team: str | None, catching_up: bool = False, repea
     if content.is_retraction:
         op, data = "retracted", None
     if catching_up or repeat:
-        return Payload(_encode(_Message(op, sender, team, content.id, "", cursor, repeat, data)), "", size)
-    return Payload(_encode(_Message(op, sender, team, content.id, cursor, "", "", data)), cursor, size)
+        return Payload(_encode(_MessageFrame(op, sender, team, content.id, "", cursor, repeat, data)), "", size)
+    return Payload(_encode(_MessageFrame(op, sender, team, content.id, cursor, "", "", data)), cursor, size)
 
 
 def welcome(tenant: str, user: str, teams: Iterable[str], cursor: str, **more: object) -> Payload:

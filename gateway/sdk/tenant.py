@@ -25,7 +25,7 @@ from gateway.store import events, here, quotas, withdrawal
 from gateway.store.access import changes as access
 from gateway.store.access.explain import Explanation, explain
 from gateway.store.audiences import pages, resolver
-from gateway.store.events.unacknowledged import cursor_before_unacknowledged
+from gateway.store.events import cursor_before_unacknowledged
 from gateway.store.messages import log, publishing
 from gateway.store.messages.publishing import Receipt
 from gateway.store.store import TenantScope
@@ -132,7 +132,7 @@ class Tenant(ItemMethods, SegmentMethods, ActivityMethods, TransferMethods):
             fields["author"] = parse_id(author, "author")
         if tab is not None:
             fields["tab"] = parse_id(tab, "tab")
-        if durable is not None and not durable:  # as in JSON, a null is no choice
+        if durable is not None and not durable:  # None stands for the default, as null does in JSON
             fields["durable"] = False
         if notify_offline:
             fields["notify_offline"] = True

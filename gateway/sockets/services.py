@@ -73,7 +73,7 @@ class Services:
             finally:
                 self.running.remove(task)
 
-        # One is started for nearly every request, and a task group's would cost several times as much.
+        # Nearly every request starts a task, and one in a task group would cost several times as much.
         task = asyncio.Task(guarded(), loop=self._loop, name="connection")
         self.running.add(task)
 

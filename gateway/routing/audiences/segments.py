@@ -42,7 +42,7 @@ ReadAhead = Callable[[str], Awaitable[Iterable[SegmentChanged]]]
 
 
 @dataclass(slots=True)
-class _Entry:
+class _CachedSegment:
     position: int
     """The cache's count of arrivals and departures when this entry was last brought up to date."""
     sockets: set[Socket] = field(default_factory=set)
@@ -63,7 +63,7 @@ class SegmentCache:
         self._roster = roster
         self._capacity = capacity
         self._seen = _SeenBefore()
-        self._entries: OrderedDict[Segment, _Entry] = OrderedDict()
+        self._entries: OrderedDict[Segment, _CachedSegment] = OrderedDict()
         self._entry_bytes = 0
         self._in_use: dict[Segment, set[Socket]] = {}
         """The batch's cached segments, which stay here even if they are evicted meanwhile."""
@@ -162,7 +162,7 @@ class SegmentCache:
             else:
                 asked[segment] = None
                 if self._entry_bytes <= self._budget and self._admits(segment, [segment]):
-                    entry = self._entries[segment] = _Entry(self._position)
+                    entry = self._entries[segment] = _CachedSegment(self._position)
                     self._latest = self._latest or deque(maxlen=_MOST_RECHECKS)
             if entry:
                 self._in_use[segment] = entry.sockets
@@ -197,7 +197,7 @@ class SegmentCache:
             self._entry_bytes += (size := _size_of(entry.sockets)) - entry.size
             entry.size = size
 
-    def _take_rechecks(self, entry: _Entry) -> list[int]:
+    def _take_rechecks(self, entry: _CachedSegment) -> list[int]:
         users = set[int]()
         for listener in islice(reversed(self._latest or ()), self._position - entry.position):
             entry.sockets.discard(listener.socket)

@@ -197,7 +197,7 @@ class Replay:
         if served:
             started = time.thread_time()
             await self._serve(served, page.events)
-            # A page costs as much for few sockets as for many. So while a crowd is connecting, the sweep rests.
+            # A page costs as much for few sockets as for many. So the sweep pauses while more sockets keep coming.
             if self._has_newcomers:
                 self._resting, self._has_newcomers = True, False
                 rest = min(_REST_PER_WORK * (time.thread_time() - started), _LONGEST_REST)

@@ -37,14 +37,14 @@ class _Visit:
 
 
 @dataclass(slots=True, eq=False)
-class _Team(SharedList[Tabs]):
+class _TeamTabs(SharedList[Tabs]):
     visits: dict[Socket, _Visit] = field(default_factory=dict)
     changes: Tabs = field(default_factory=dict)
     """Not yet in `entries`, nor told."""
     reading: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-class Here(Feed[Tabs, _Team]):
+class Here(Feed[Tabs, _TeamTabs]):
     """Redis has each team's list, and announces its changes in the tenant's order. Nodes mirror the lists."""
 
     most_teams = 100
@@ -54,7 +54,7 @@ class Here(Feed[Tabs, _Team]):
         super().__init__(tenant)
         self.nobody = {}
         self._unwritten: dict[_Visit, None] = {}
-        self._untold: dict[_Team, None] = {}
+        self._untold: dict[_TeamTabs, None] = {}
         self._writer = PacedTask(tenant.spawn, self._write, _PAUSE)
         self._announcer = PacedTask(tenant.spawn, self._tell_all, _PAUSE)
 
@@ -106,12 +106,12 @@ class Here(Feed[Tabs, _Team]):
                 team.visits[socket].write.is_restore = True
                 self._schedule(team.visits[socket])
 
-    async def _resume(self, pipeline: Pipeline, socket: Socket, lists: list[_Team]) -> None:
+    async def _resume(self, pipeline: Pipeline, socket: Socket, lists: list[_TeamTabs]) -> None:
         for team in lists:
             self._schedule(team.visits[socket])  # Redis refused the first write if the user had no access just then
         await super()._resume(pipeline, socket, lists)
 
-    async def _read(self, pipeline: Pipeline, lists: list[_Team]) -> None:
+    async def _read(self, pipeline: Pipeline, lists: list[_TeamTabs]) -> None:
         if any(team.entries is not None for team in lists):
             await pipeline.barrier()
         for team in lists:
@@ -127,7 +127,7 @@ class Here(Feed[Tabs, _Team]):
         changes = dict.fromkeys(before.keys() - now.keys(), "") | dict(now.items() - before.items())
         return frames.here(team, changes) if changes else None
 
-    def _left(self, socket: Socket, shared: _Team) -> None:
+    def _left(self, socket: Socket, shared: _TeamTabs) -> None:
         visit = shared.visits.pop(socket)
         visit.write.json = ""
         self._schedule(visit)
@@ -138,8 +138,10 @@ class Here(Feed[Tabs, _Team]):
             return team.visits[socket].write.tab.partition("\n")[2]
         return secrets.token_hex(6)
 
-    async def _begin(self, pipeline: Pipeline, socket: Socket, visit: _Visit) -> _Team:
-        team = await self._join(pipeline, socket, _Team(visit.write.team), lambda to: to.visits.update({socket: visit}))
+    async def _begin(self, pipeline: Pipeline, socket: Socket, visit: _Visit) -> _TeamTabs:
+        team = await self._join(
+            pipeline, socket, _TeamTabs(visit.write.team), lambda to: to.visits.update({socket: visit})
+        )
         if not await self._wait_for_write(visit):
             self.end(socket, [team.team])
             most = self._tenant.settings.max_tabs_here
@@ -179,7 +181,7 @@ class Here(Feed[Tabs, _Team]):
         teams, self._untold = self._untold, {}
         await run_in_turns(map(self._tell, teams))
 
-    def _tell(self, team: _Team) -> None:
+    def _tell(self, team: _TeamTabs) -> None:
         if (tabs := team.entries) is None:
             return
         changes = {tab: json for tab, json in team.changes.items() if json != tabs.get(tab, "")}

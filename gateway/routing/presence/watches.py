@@ -33,7 +33,7 @@ _Readers = defaultdict[str, set[int]]
 
 
 @dataclass(slots=True, eq=False)
-class _Watch(SharedList[Online]):
+class _WatchedTeam(SharedList[Online]):
     part: frozenset[str] | None = None
     """The users that it names, if it is not of the whole team."""
     size: int = 0
@@ -43,11 +43,11 @@ class _Watch(SharedList[Online]):
 class _Usage:
     """One user's watches, each with the number of their sockets that have it."""
 
-    watches: Counter[_Watch] = field(default_factory=Counter)
+    watches: Counter[_WatchedTeam] = field(default_factory=Counter)
     size: int = 0
 
 
-class Watches(Feed[Online, _Watch]):
+class Watches(Feed[Online, _WatchedTeam]):
     """An event only says whose presence may have changed. A refresh then reads it, for all watches together."""
 
     most_teams = 1000
@@ -58,7 +58,7 @@ class Watches(Feed[Online, _Watch]):
         self.nobody = {}
         self._by_user: dict[str, _Usage] = {}
         # What the next refresh has to read:
-        self._unread: set[_Watch] = set()
+        self._unread: set[_WatchedTeam] = set()
         self._changed_users: set[str] = set()
         self._changed_readers = _Readers(set)
         self._refreshed: asyncio.Event | None = None
@@ -70,7 +70,7 @@ class Watches(Feed[Online, _Watch]):
         pipeline = require_live(self._tenant.pipeline, socket)
         named = None if users is None else frozenset(users)
         size = await resolver.team_size(pipeline.attachment, team) if named is None else len(named)
-        new = _Watch(team, named, size=max(size, _LEAST_SIZE))
+        new = _WatchedTeam(team, named, size=max(size, _LEAST_SIZE))
         watch = await self._join(
             pipeline, socket, new, partial(self._count, socket), partial(self._check, socket, size)
         )
@@ -89,7 +89,7 @@ class Watches(Feed[Online, _Watch]):
                     self._unread.update(self._by_team[team].values())
                 self._worker.wake()
 
-    async def _read(self, pipeline: Pipeline, lists: list[_Watch]) -> None:
+    async def _read(self, pipeline: Pipeline, lists: list[_WatchedTeam]) -> None:
         self._unread.update(watch for watch in lists if watch.entries is None)
         self._refreshed = refreshed = self._refreshed or asyncio.Event()
         self._worker.wake(urgent=True)
@@ -99,7 +99,7 @@ class Watches(Feed[Online, _Watch]):
         were, are = {*before.values()}, {*now.values()}
         return frames.presence(team, are - were, were - are) if were != are else None
 
-    def _check(self, socket: Socket, size: int, watch: _Watch) -> None:
+    def _check(self, socket: Socket, size: int, watch: _WatchedTeam) -> None:
         settings = self._tenant.settings
         if watch.part is None and size > (most := settings.max_watched_members):
             raise BadRequest(
@@ -113,12 +113,12 @@ class Watches(Feed[Online, _Watch]):
                 f"Your watches would cover {total} users; the limit (max_watched_total) is {most}. Unwatch some."
             )
 
-    def _count(self, socket: Socket, watch: _Watch) -> None:
+    def _count(self, socket: Socket, watch: _WatchedTeam) -> None:
         usage = self._by_user.setdefault(socket.identity.user, _Usage())
         usage.size += 0 if watch in usage.watches else watch.size
         usage.watches[watch] += 1
 
-    def _left(self, socket: Socket, shared: _Watch) -> None:
+    def _left(self, socket: Socket, shared: _WatchedTeam) -> None:
         usage = self._by_user[socket.identity.user]
         usage.watches[shared] -= 1
         if not usage.watches[shared]:
@@ -156,7 +156,7 @@ class Watches(Feed[Online, _Watch]):
         await run_in_turns(map(note, found))
 
     def _tell_changes(
-        self, pipeline: Pipeline, checked: _Readers, found: dict[str, Online], whole: dict[_Watch, Online]
+        self, pipeline: Pipeline, checked: _Readers, found: dict[str, Online], whole: dict[_WatchedTeam, Online]
     ) -> Iterator[None]:
         """If the pipeline fails between two steps, the watches belong to the next one."""
         for team, indexes in checked.items():
@@ -169,7 +169,7 @@ class Watches(Feed[Online, _Watch]):
                 self._tell(watch, watch.entries or (), online)
             yield
 
-    def _tell(self, watch: _Watch, checked: Collection[int], online: Online) -> None:
+    def _tell(self, watch: _WatchedTeam, checked: Collection[int], online: Online) -> None:
         """`checked` are users who were online. Those of them who are not in `online` have gone."""
         known = watch.entries = watch.entries or {}
         went = {known.pop(index) for index in [*checked] if index not in online}
@@ -179,14 +179,14 @@ class Watches(Feed[Online, _Watch]):
             self._announce(watch, frames.presence(watch.team, came.values(), went - {*came.values()}))
 
 
-def _select(watch: _Watch, online: Online) -> Online:
+def _select(watch: _WatchedTeam, online: Online) -> Online:
     return online if watch.part is None else {index: user for index, user in online.items() if user in watch.part}
 
 
 async def _read_whole(
-    attachment: Scope, watches: Iterable[_Watch], only_writers: Callable[[str], bool]
-) -> dict[_Watch, Online]:
-    found: dict[_Watch, Online] = {}
+    attachment: Scope, watches: Iterable[_WatchedTeam], only_writers: Callable[[str], bool]
+) -> dict[_WatchedTeam, Online]:
+    found: dict[_WatchedTeam, Online] = {}
     for watch in watches:
         if watch.part is None:
             [indexes] = await resolver.resolve(attachment, [watch.team], online=True)

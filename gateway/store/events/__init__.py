@@ -65,3 +65,20 @@ async def set_retention(scope: Scope, ms: int | None, count: int | None, size: i
 
 async def delete_group(scope: Scope, group: str) -> None:
     await scope.run(_DELETE_GROUP, {"group": group})
+
+
+class _Search(msgspec.Struct):
+    cursor: str = ""
+    search: dict[str, str] = {}
+    """How far it has got, while there is no cursor."""
+
+
+_UNACKNOWLEDGED = Script("events/unacknowledged", _Search)
+
+
+async def cursor_before_unacknowledged(scope: Scope, group: str) -> str:
+    """How far a database that is filled from `send` events lags the log."""
+    found = await scope.run(_UNACKNOWLEDGED, {"group": group})
+    while not found.cursor:
+        found = await scope.run(_UNACKNOWLEDGED, {"group": group, "search": found.search})
+    return found.cursor

@@ -64,7 +64,7 @@ class _Unpublished(msgspec.Struct):
     """Without either of the above it is a duplicate, and this is the place of the first if that was durable."""
 
 
-class _Post(msgspec.Struct, gc=False):
+class _MessagePost(msgspec.Struct, gc=False):
     outgoing: Outgoing
     sender: Sender | None
     job: missed.Job | Literal[False]
@@ -95,7 +95,7 @@ async def publish_one(scope: TenantScope, outgoing: Outgoing, sender: Sender | N
     """Shares a call with the tenant's other single messages, if there are any, but gets a verdict of its own."""
     message = outgoing.message
     job = message.notify_offline and missed.describe(message)
-    key, post = (scope, message.durable), _Post(outgoing, sender, job)
+    key, post = (scope, message.durable), _MessagePost(outgoing, sender, job)
     while not isinstance(result := await _GROUPS.submit(key, post), Receipt):
         _apply_verdict(sender, result)
     if job:
@@ -110,7 +110,9 @@ async def publish_many(scope: TenantScope, batch: Sequence[Outgoing]) -> list[Re
     to_teams = any(outgoing.message.teams for outgoing in batch)
     has_begun = False
     for part in slices(batch):
-        posts = [_Post(each, None, each.message.notify_offline and missed.describe(each.message)) for each in part]
+        posts = [
+            _MessagePost(each, None, each.message.notify_offline and missed.describe(each.message)) for each in part
+        ]
         try:
             results = await _publish(scope, posts, {"to_teams": to_teams, "batch": "begun" if has_begun else True})
         except Stale as error:
@@ -146,7 +148,7 @@ def slices(batch: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
         yield part
 
 
-def _commit(key: tuple[TenantScope, bool], posts: list[_Post]) -> Awaitable[list[Receipt | _Unpublished]]:
+def _commit(key: tuple[TenantScope, bool], posts: list[_MessagePost]) -> Awaitable[list[Receipt | _Unpublished]]:
     if len(posts) > 1:
         posts = posts[: len(next(slices(post.outgoing for post in posts)))]
     return _publish(key[0], posts, {})
@@ -155,7 +157,9 @@ def _commit(key: tuple[TenantScope, bool], posts: list[_Post]) -> Awaitable[list
 _GROUPS = GroupCommit(_commit)
 
 
-async def _publish(scope: TenantScope, posts: list[_Post], args: dict[str, object]) -> list[Receipt | _Unpublished]:
+async def _publish(
+    scope: TenantScope, posts: list[_MessagePost], args: dict[str, object]
+) -> list[Receipt | _Unpublished]:
     """One call. It has a result for each post that the script took."""
     durable, bodies = posts[0].outgoing.message.durable, []
     if not durable:
