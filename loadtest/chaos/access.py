@@ -12,12 +12,13 @@ GROUPS = [f"g{number}" for number in range(5)]
 TEAMS = ["chat:0", "chat:1", "doc:0", "doc:1", "doc:2"]
 PREFIXES = ["chat:", "doc:"]
 TABS = ["left", "right"]
+FLAG, BUCKETS = "flag:muted", ("bucket:home=a", "bucket:home=b")
 
 
 class Edge(NamedTuple):
-    """A user's membership of a group, or a right to a team. A direct member holds the right as `own_group(user)`."""
+    """A user's membership of a group or segment, or a right to a team. A direct member's is `own_group(user)`'s."""
 
-    kind: Literal["member"] | Right
+    kind: Literal["member", "segment"] | Right
     group: str
     name: str  # a user or a team
 

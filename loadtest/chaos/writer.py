@@ -17,7 +17,7 @@ import tenacity
 
 import gateway
 from gateway import Backend, Conflict, Stale, Unavailable, create_token
-from loadtest.chaos.access import GROUPS, TABS, TEAMS, USERS, Access, Edge, Edges, own_group, teams_of
+from loadtest.chaos.access import BUCKETS, FLAG, GROUPS, TABS, TEAMS, USERS, Access, Edge, Edges, own_group, teams_of
 from loadtest.chaos.client import Client
 from loadtest.chaos.history import Closure, Disconnect, History, Kind, Loss, Message, Step
 from loadtest.chaos.items import draw_change, fold, stored_items
@@ -27,6 +27,7 @@ MEMBERSHIPS = [Edge("member", *pair) for pair in product(GROUPS, USERS)]
 GRANTS = [Edge("read", *pair) for pair in product(GROUPS, TEAMS)]
 DIRECT = {Edge("read", own_group(user), team): user for user, team in product(USERS[::3], TEAMS[::2])}
 EDGES = [*MEMBERSHIPS, *GRANTS, *DIRECT]
+SEGMENTS = [Edge("segment", *pair) for pair in product((FLAG, *BUCKETS), USERS)]
 DENSITY = 0.3
 MEAN_PAUSE = 0.008
 ANSWER_SECONDS = 0.3
@@ -78,6 +79,7 @@ class Writer:
         random = self._random
         actions = {self._publish_any: 68, self._change_any: 17, self._send: 10, self._archive: 2.0}
         actions[self._change_item] = 12
+        actions[self._change_segments] = 8
         actions[self._retract] = 4
         actions[self._disconnect] = 0.3 if self.tenant.name == DISCONNECTING_TENANT else 0
         while not self.stopping or self.is_closed:
@@ -199,6 +201,9 @@ class Writer:
     async def _change_any(self) -> None:
         await self._change(self._draw(self._random.sample(EDGES, 2)))
 
+    async def _change_segments(self) -> None:
+        await self._change(self._draw(self._random.sample(SEGMENTS, 2), density=0.5))
+
     async def _load(self) -> None:
         """In a new order each time, so that after a flush the users get each other's indexes."""
         await self._change(self._draw(self._random.sample(EDGES, int(DENSITY * len(EDGES))), density=1))
@@ -249,25 +254,41 @@ class Writer:
             targets["exclude"] = random.sample(USERS, 3)
         if random.random() < 0.1:
             targets["tab"] = random.choice(TABS)
+        for field in "only", "unless":
+            if random.random() < 0.12:
+                targets[field] = [random.choice((FLAG, *BUCKETS))]
         return targets
 
     def _draw(self, edges: Iterable[Edge], density: float = DENSITY) -> dict[Edge, bool]:
-        """Whether each edge is to be present. A grant also decides on the right to write."""
-        changes = {}
+        """Whether each edge is to be present. A grant also decides on the right to write, and a bucket on the other."""
+        changes: dict[Edge, bool] = {}
         for edge in edges:
+            if edge.group in BUCKETS:
+                changes |= {edge._replace(group=bucket): False for bucket in BUCKETS}
             changes[edge] = self._random.random() < density
             if edge.kind == "read":
                 changes[edge._replace(kind="write")] = changes[edge] and self._random.random() < 0.6
         return changes
 
     async def _change(self, changes: Mapping[Edge, bool]) -> None:
-        calls = [_call(edge, changes) for edge in changes if edge.kind != "write"]
+        calls = [_call(edge, changes) for edge in changes if edge.kind not in ("write", "segment")]
 
         @until_done
         async def apply() -> None:
-            await self.tenant.apply(calls)
+            if calls:
+                await self.tenant.apply(calls)
+            for edge in changes:
+                await self._change_segment(edge, changes)
 
-        await self._take_step(apply, changes, removes=not all(changes.values()))
+        await self._take_step(apply, changes, removes=bool(_removals(changes)))
+
+    async def _change_segment(self, edge: Edge, changes: Mapping[Edge, bool]) -> None:
+        tenant, users = self.tenant, [edge.name]
+        if edge.group == FLAG:
+            await (tenant.set_flag if changes[edge] else tenant.clear_flag)("muted", users)
+        elif edge.group == BUCKETS[0]:
+            chosen = [bucket[-1] for bucket in BUCKETS if changes[edge._replace(group=bucket)]]
+            await (tenant.set_bucket("home", chosen[0], users) if chosen else tenant.clear_bucket("home", users))
 
     async def _take_step(
         self,
@@ -295,7 +316,7 @@ class Writer:
             self._access = perhaps_applied(survived)
             step.access = step.access.either(self._access)
             step.undone = step.access.possible & self._removed
-        self._removed |= {edge for edge, present in changes.items() if not present}
+        self._removed |= _removals(changes)
         self._at_checkpoint[self.step] = self._access
 
     @until_done
@@ -306,6 +327,11 @@ class Writer:
             return int(before), same == b"1"
 
         return await self._store.persist(attempt)
+
+
+def _removals(changes: Mapping[Edge, bool]) -> set[Edge]:
+    """Leaving a segment is no removal: a loss of Redis may undo it, with a reset."""
+    return {edge for edge, present in changes.items() if not present and edge.kind != "segment"}
 
 
 def _read_edge(edge: Edge) -> Edge:

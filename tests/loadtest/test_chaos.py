@@ -81,6 +81,7 @@ def test_the_checker_catches_each_defect_of_a_node():
     defects = {
         "replays_by_todays_access": (Violation.WRONG, "as of"),
         "replays_what_was_withdrawn": (Violation.BROUGHT_BACK, ""),
+        "ignores_changes_of_segments": (Violation.WRONG, "against its segments"),
         "never_catches_up": (Violation.LOST, "in a catch-up"),
         "tells_everyone_who_is_here": (Violation.HERE, "not in the team"),
         "shows_items_after_a_removal": (Violation.ITEMS, "without access"),

@@ -18,6 +18,7 @@ from gateway.protocol import frames
 from gateway.protocol.errors import Forbidden
 from gateway.protocol.events import Logged
 from gateway.protocol.subscriptions import UNFILTERED
+from gateway.routing.audiences import segments
 from gateway.routing.catchup import replay
 from gateway.routing.catchup.replay import Replay
 from gateway.routing.items import Items
@@ -150,6 +151,10 @@ def replays_what_was_withdrawn():
         return original(event)
 
     wrap(Logged, "messages", messages)
+
+
+def ignores_changes_of_segments():
+    wrap(segments, "segment_moves", lambda *_: ())
 
 
 def never_catches_up():

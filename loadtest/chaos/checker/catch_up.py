@@ -41,6 +41,7 @@ def check_catch_up(
             (message := history.message_in(frame))
             and message.kind == "durable"
             and not reader.is_left_out(message)
+            and reader.may_pass(message, reader.steps_of(message, time))
             and frame["team"]
             in new_teams & reader.perhaps(reader.steps_of(message, time)) & {*message.targets["teams"]}
         ):
@@ -61,6 +62,7 @@ def check_catch_up(
         is_owed = teams and (message.kind, message.answer) == ("durable", "ok") and not reader.is_left_out(message)
         if (
             is_owed
+            and reader.surely_passes(message)
             and history.time_of(message.withdrawing) > answered
             and message.number not in got
             and message.number not in had

@@ -42,6 +42,8 @@ class Owed:
         teams = reader.surely([history.steps[message.step]]).intersection(message.targets["teams"])
         if not (teams or is_named) or reader.is_left_out(message) or published < welcomes[0]:
             return False
+        if not reader.surely_passes(message):
+            return False
         teams = self._subscribed(teams, published, settled)
         if not (teams or is_named) or not self._causes.has_known_place(message):
             return False

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from loadtest.chaos.access import Right, teams_of
+from loadtest.chaos.access import Edge, Edges, Right, teams_of
 from loadtest.chaos.checker.causes import Causes
 from loadtest.chaos.checker.verdict import Verdict, Violation
 from loadtest.chaos.history import History, Message, Step, Transcript
@@ -31,6 +31,21 @@ class Reader:
     def is_left_out(self, message: Message) -> bool:
         targets, tab = message.targets, self.transcript.tab
         return self.transcript.user in targets.get("exclude", ()) or targets.get("tab", tab) != tab
+
+    def may_pass(self, message: Message, steps: Iterable[Step]) -> bool:
+        """Whether the message's segments may have let the user through in one of the steps."""
+        return any(self._passes(message, step.access.possible, step.access.sure) for step in steps)
+
+    def surely_passes(self, message: Message) -> bool:
+        access = self.history.steps[message.step].access
+        return self._passes(message, access.sure, access.possible)
+
+    def _passes(self, message: Message, for_only: Edges, for_unless: Edges) -> bool:
+        only, unless = (
+            {Edge("segment", segment, self.transcript.user) for segment in message.targets.get(field, ())}
+            for field in ("only", "unless")
+        )
+        return only <= for_only and unless.isdisjoint(for_unless)
 
     def steps_of(self, message: Message, arrival: float) -> list[Step]:
         """The steps in which Redis may have accepted the message."""

@@ -84,6 +84,7 @@ class Received:
         if message := self._history.message_in(frame):
             self._check_entitled(time, message, frame.get("team"))
             self._check_order(time, message)
+            counts[Count.NARROWED] += "only" in message.targets or "unless" in message.targets
             check_kept(self.reader, message, self._visit.opened, time)
         else:
             self.reader.report(Violation.WRONG, time, frame)
@@ -93,6 +94,8 @@ class Received:
         steps, is_placed = reader.steps_of(message, time), self._causes.has_known_place(message)
         if (is_placed and message.answer != "ok") or reader.is_left_out(message):
             reader.report(Violation.WRONG, time, message)
+        elif not reader.may_pass(message, steps):
+            reader.report(Violation.WRONG, time, f"{message} against its segments")
         elif not (team in teams and team in reader.perhaps(steps) if team else reader.is_named(message)):
             user = reader.transcript.user
             undone = team in teams and any(team in teams_of(step.access.possible, user) for step in steps)

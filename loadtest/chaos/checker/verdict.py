@@ -12,6 +12,7 @@ class Count(StrEnum):
     CAUGHT_UP = "deliveries to new subscriptions checked"
     ACCESS = "access frames checked"
     HERE = "lists and changes of who is here checked"
+    NARROWED = "received through flags or buckets"
     ITEM_LISTS = "lists of items checked"
     ITEM_CHANGES = "observers held against Redis's items"
     RETRACTED = "retracted frames checked"
