@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from gateway import Backend, Conflict
+from gateway import Backend, Conflict, Unavailable
 from gateway.protocol.limits import Limits, Rate
 from gateway.store.messages.publishing import Sender, prepare, publish_one
 from gateway.store.tenants.removal import forget_user
@@ -206,6 +206,22 @@ async def test_a_redis_that_loses_the_withdrawal_replays_nothing_from_before(rig
         assert await firm.retract("m") and keys_with(rig.redis.client, firm.name, "hunter2") == set()
 
 
+async def test_a_step_of_an_erasing_that_arrives_after_its_retry_takes_nothing_newer(firm, holding, monkeypatch):
+    def note(*attempt):
+        attempts.append(attempt)
+        return run_on(*attempt)
+
+    attempts, run_on = [], firm.scope.store.run_on
+    with monkeypatch.context() as patched:
+        patched.setattr(firm.scope.store, "run_on", note)
+        await firm.erase_user("bob")
+    await firm.set_item("eng", "k", "signed up again", author="bob")
+    await firm.publish("signed up again", all=True, author="bob")
+    with pytest.raises(Unavailable, match="overtook"):
+        await run_on(*attempts[-1])
+    assert holding("signed up again") == {"items", "log"}
+
+
 async def test_erasing_goes_through_a_long_log_and_leaves_no_id(firm, node, connect, holding):
     start = await firm.cursor()
     for _ in range(8):
@@ -223,6 +239,11 @@ async def test_a_retracted_id_stays_out(firm, holding):
     assert (await send(firm, "ada", "hunter2", id="early")).duplicate
     assert holding("hunter2") == set()
     assert not (await send(firm, "bob", "his own", id="early")).duplicate
+
+
+async def test_an_id_is_known_for_as_long_as_a_quiet_stream_can_hold_its_message(firm, stored):
+    await send(firm, "ada", "hunter2", id="m")
+    assert stored.client.ttl(stored.key("message-ids")) > 2 * stored.client.ttl(stored.key("events")) > 0
 
 
 async def test_a_tenant_that_does_not_exist_yet(acme):

@@ -8,8 +8,10 @@ local Sweep = {}
 
 local record, CREDIT, INTERVAL_MS, MOST_ENTRIES = Tenant.record, 100, 240000, 2000
 
+-- A stream is trimmed only by writes, so one that falls quiet can hold a message for over twice its retention.
 function Sweep.set_expiry()
-  call('PEXPIRE', Ids.KEY, math.max(Ids.WINDOW_MS, Log.retention().ms, Events.retention().ms) + INTERVAL_MS)
+  local held = math.ceil(2.25 * math.max(Log.retention().ms, Events.retention().ms))
+  call('PEXPIRE', Ids.KEY, math.max(Ids.WINDOW_MS, held) + INTERVAL_MS)
 end
 
 local function is_in_events(place)

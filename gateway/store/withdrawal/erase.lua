@@ -5,9 +5,10 @@ local Copies = include('withdrawal/copies')
 local Events = include('events/events')
 local Log = include('messages/log')
 local Missed = include('events/missed')
+local Once = include('once')
 local Tenant = include('tenant')
 
-if not Tenant.record then return reply(nil) end
+if not Tenant.record then return Once.run(function() return nil end) end
 local Ledger, ENTRIES_PER_READ = include('events/ledger'), 16
 local progress, is_changed, events, users = args.progress, false, {}, set_of(args.users)
 -- Another server may lack what the earlier slices did.
@@ -88,7 +89,9 @@ local function erase_in_events()
 end
 
 local PARTS = {items = erase_items, jobs = erase_jobs, log = erase_in_log, events = erase_in_events}
-while progress and not Budget.is_spent() do PARTS[progress.part]() end
-Copies.delete_events(events)
-if is_changed or #events > 0 then Copies.stamp() end
-return reply(progress)
+return Once.run(function()
+  while progress and not Budget.is_spent() do PARTS[progress.part]() end
+  Copies.delete_events(events)
+  if is_changed or #events > 0 then Copies.stamp() end
+  return progress
+end)

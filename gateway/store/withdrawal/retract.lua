@@ -11,7 +11,7 @@ return include('once').run(function()
   local digest = Ids.digest(args.sender, args.id)
   local places, events, is_found = Ids.places(digest), {}, false
   for _, place in ipairs(places) do
-    local entry, event, position = Copies.find_logged(place[2])
+    local entry, event, position = Copies.find_logged(place[4] == Ids.RETRACTED and 0 or place[2])
     if entry then Copies.blank(entry, event, {position}) end
     local has_job = place[5] and include('events/missed').delete(place[5])
     events[#events + 1] = Copies.find_send(place)
