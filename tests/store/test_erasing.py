@@ -84,7 +84,7 @@ async def test_taking_a_cursor_does_not_bring_an_erased_tenant_back(acme, stored
     await acme.join("staff", ["ada"])
     await acme.erase()
     assert Cursor.parse(await acme.cursor()) and Cursor.parse(await acme.cursor(group="store"))
-    assert stored.client.keys(f"*{{{acme.name}}}*") == [stored.key("revoked").encode()]
+    assert stored.keys() == [stored.key("revoked")]
 
 
 async def test_an_erased_tenant_can_begin_again(acme, node, connect):

@@ -201,7 +201,7 @@ async def test_an_erased_tenant_gets_no_late_figures(firm, stored):
     await send(firm, "ada", 1)
     await firm.erase()
     await firm.scope.store.figures.write()
-    assert stored.client.keys(f"*{{{firm.name}}}*") == [stored.key("revoked").encode()]
+    assert stored.keys() == [stored.key("revoked")]
 
 
 ENDINGS = {
