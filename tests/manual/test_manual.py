@@ -51,7 +51,7 @@ def test_the_command_line_page_has_every_command():
     def names(parent):
         return [name for name in parent if not name.startswith("-")]
 
-    rows = re.findall(r"^\| `gateway (\w+) ?([a-z\\|]*)", page("cli.md"), re.M)
+    rows = re.findall(r"^\| `gateway ([\w-]+) ?([a-z\\|]*)", page("cli.md"), re.M)
     listed = {(command, name) for command, names in rows for name in names.split("\\|")}
     assert listed == {(command, name) for command in names(app) for name in names(app[command]) or [""]}
 

@@ -130,6 +130,23 @@ async def test_a_refused_batch_is_repeated_unchanged_and_holds_up_only_its_tenan
     assert set(repeats) == {first}
 
 
+async def test_a_batch_is_repeated_without_what_was_withdrawn_meanwhile(handler, post_events, acme):
+    async def refuse_once(_):
+        handler.answer = None
+        await acme.retract("retracted")
+        await acme.erase_user("ada")
+        return web.Response(status=500)
+
+    handler.answer = refuse_once
+    messages = [{"id": "retracted"}, {"id": "kept"}, {"id": "erased", "author": "ada"}]
+    await acme.publish_many({"users": ["away"], "notify_offline": True, "data": m["id"], **m} for m in messages)
+    await post_events(acme)
+    await eventually(lambda: handler.taken)
+    [(_, first_id, refused), (_, second_id, _)] = handler.calls
+    assert b"retracted" in refused and b"erased" in refused and first_id != second_id
+    assert [(event["kind"], event["data"]) for event in handler.taken] == [("missed", "kept")]
+
+
 async def test_two_workers_keep_the_order_in_batches_that_frameworks_accept(handler, post_events, acme):
     handler.answer = lambda _: asyncio.sleep(0.01 * (len(handler.calls) % 2))
     values = [f"{number:0{5000 if number % 7 == 0 and number < 400 else 1}}" for number in range(700)]
