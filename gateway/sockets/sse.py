@@ -150,7 +150,7 @@ class SseEndpoint:
         if identity.is_visitor:
             services.visitors.count(len(payload))
         elif isinstance(request, handlers.KEEPALIVES) and request.stream is not None:
-            # A keepalive that reaches its stream is counted there instead, so that a user's tabs do not share one limit.
+            # A keepalive that reaches its stream counts there instead, so that a user's tabs do not share one limit.
             services.keepalives.count(identity)
             answer = await self._ask_stream(request.stream, identity, payload)
             services.keepalives.refund(identity)
