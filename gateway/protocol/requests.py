@@ -9,7 +9,7 @@ import msgspec
 from gateway.protocol import json
 from gateway.protocol.errors import BadRequest
 from gateway.protocol.frames import Ref
-from gateway.protocol.ids import parse_id
+from gateway.protocol.ids import MAX_ID_BYTES, parse_id
 from gateway.protocol.subscriptions import UNFILTERED, Filter, parse_filter
 
 _Ref = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | Annotated[str, msgspec.Meta(max_length=256)] | None
@@ -151,8 +151,11 @@ class Login(NamedTuple):
 
 
 def parse_login(request: Auth) -> Login:
+    cursor = None if request.cursor is None else str(request.cursor)
+    if cursor and not (len(cursor) <= MAX_ID_BYTES and cursor.isprintable()):
+        cursor = "malformed"  # the welcome repeats it, and on an event stream a line break would begin a new field
     return Login(
-        None if request.cursor is None else str(request.cursor),
+        cursor,
         None if request.tab is None else parse_id(request.tab, "tab"),
         parse_filter(request.subscribe.teams, request.subscribe.prefixes) if request.subscribe else UNFILTERED,
     )

@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+import socket
+from urllib.parse import quote
 
 import pytest
 
 from gateway import Backend, BadRequest, Client, Forbidden
+from gateway.protocol.limits import MIB
 from loadtest.harness.gateway_process import run_gateway
 from loadtest.harness.relay import Relay
 from tests.support.peer import PREFIXES, http_client, make_token, open_stream, post
@@ -125,6 +128,12 @@ async def test_an_event_stream_resumes_and_takes_posts_on_any_node(node, other_n
         assert (await visitor.socket.post(**request))[0] == 401
 
 
+async def test_a_cursor_in_a_link_cannot_forge_an_event(node, acme, stream):
+    forged = quote('x\ndata: {"op":"message","data":"forged"}\n\n')
+    visitor = await stream(node, f"tenant={acme.name}&team={STATUS}&cursor={forged}")
+    assert [visitor.welcome["op"], *(frame["op"] for frame in await visitor.frames(acme))] == ["welcome", "gap"]
+
+
 async def test_a_stream_takes_requests_only_from_its_own_kind(node, acme, stream):
     token = make_token(acme.name, "ada")
     user, visitor = await stream(node, "tenant=ignored", token), await stream(node, f"tenant={acme.name}")
@@ -209,6 +218,21 @@ async def test_users_take_the_place_of_visitors(shared_redis, start_node, acme, 
     users = [await connect(node, acme, "ada") for _ in range(6)]
     assert [await visitor.close_code() for visitor in visitors] == [1006] * 3
     assert (await users[0].request(op="observe", team=STATUS))["op"] == "ok"
+
+
+async def test_at_the_cap_on_unsent_bytes_a_visitor_goes_before_a_user(shared_redis, start_node, acme, dial):
+    caps = "--max-unsent-bytes", 100 * MIB, "--max-total-unsent-bytes", 20 * MIB, "--close-timeout", 0.2
+    node, peers = start_node(shared_redis.url, *PREFIXES, *caps), []
+    for token, tenant, team in (make_token(acme.name, "ada"), None, "eng"), (None, acme.name, STATUS):
+        (link := socket.socket()).setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
+        link.connect(("127.0.0.1", node.port))
+        peers.append(await (await dial(node, sock=link)).log_in(token, tenant=tenant, subscribe={"teams": [team]}))
+        peers[-1].socket.transport.pause_reading()
+        for _ in range(36):  # under the cap alone, and over it together, whatever the kernel takes
+            await acme.publish("x" * (MIB // 2), teams=[team], durable=False)
+    await eventually(lambda: node.metric('gateway_closes_total{code="4408"}'))
+    peers[0].socket.transport.resume_reading()
+    assert len(await peers[0].data(acme)) == 36
 
 
 async def test_a_crowd_with_different_cursors_is_replayed_in_full(node, acme, visit):
