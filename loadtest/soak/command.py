@@ -21,6 +21,7 @@ from loadtest.measuring.tables import Row, print_table, write_json
 from loadtest.options import OUT
 from loadtest.soak.application import Application, run_application
 from loadtest.soak.features import FEATURES
+from loadtest.soak.residents import AMPLE_QUOTA, TENANT
 from loadtest.soak.tally import Tally
 from loadtest.soak.visits import Visits
 
@@ -45,8 +46,8 @@ def soak(
 
     Beside the checked tenant, short visits to 50 small tenants make every kind of request on both transports, and half
     of them end abruptly. One tenant follows PostgreSQL, and its access, approvals and events must equal a model's.
-    So must its items, streamed answers, flags, retractions, erasings and visitors. Every tenant's events must be posted
-    once and in order.
+    So must its items, streamed answers, flags, retractions, erasings, visitors and quota. Every tenant's events must be
+    posted once and in order.
 
     Every 10 s it samples the memory and descriptors of the node, the follower and the webhook process, the node's
     tasks, the outbox's size, and Redis's connections and lasting keys. The lowest sample of each in the last quarter
@@ -79,6 +80,8 @@ def soak(
         server = stage.node("--approve-url", application.approvals.url, "--public-prefix", "public:")
         small = Visits(url, server.port, server.secret, visits)
         uvloop.run(small.prepare())
+        for name in TENANT, *(plan.name for plan in stage.model.tenants):
+            stage.backend.tenant(name).set_quota(**AMPLE_QUOTA)
         others, bench = stack.enter_context(helper_processes()), stage.bench(server)
         uvloop.run(small.visit_each_tenant())
         residents = application.residents.connected(server.port, server.secret)

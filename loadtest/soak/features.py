@@ -1,9 +1,11 @@
 """What the residents do in turn, besides getting and sending messages. Each ends by checking every socket."""
 
 import asyncio
+from contextlib import suppress
 
+from gateway import RateLimited
 from loadtest.chaos.items import stored_items
-from loadtest.soak.residents import LOBBY, PADDING, PUBLIC, TEAMS, USERS, Feature, Residents
+from loadtest.soak.residents import AMPLE_QUOTA, LOBBY, PADDING, PUBLIC, TEAMS, USERS, Feature, Residents
 
 _AUTHOR = "departed"
 
@@ -84,7 +86,18 @@ async def visitors(residents: Residents, number: int) -> None:
     await residents.check("a public message")
 
 
-FEATURES: list[Feature] = [items, answers, retractions, erasings, flags, visitors]
+async def quotas(residents: Residents, _: int) -> None:
+    """A batch is taken whole, and leaves a debt of a minute. Then the ample quota returns."""
+    tenant = residents.tenant
+    await tenant.set_quota(messages_per_second=1)
+    await tenant.publish_many([{"teams": ["unread"], "data": 0}] * 61)
+    with suppress(RateLimited):
+        await tenant.publish("past the quota", teams=[LOBBY])
+    await tenant.set_quota(**AMPLE_QUOTA)
+    await residents.check("a message past the quota")
+
+
+FEATURES: list[Feature] = [items, answers, retractions, erasings, flags, visitors, quotas]
 
 
 async def _check_items(residents: Residents, team: str) -> None:

@@ -27,6 +27,8 @@ USERS, GROUPS, TEAMS = [f"u{number}" for number in range(9)], ["g1", "g2"], ["t1
 LOBBY = "lobby"
 """A team in which all may always write."""
 PUBLIC = "public:status"
+AMPLE_QUOTA = {"sockets": 1_000_000, "messages_per_second": 100_000}
+"""Every tenant has it, so that all is counted and nothing refused."""
 PADDING = "long enough to be compressed " * 50
 VERDICTS = ("allow", "rewrite", "exclude", "refuse")
 FOLLOWER_OPTIONS = (

@@ -11,7 +11,7 @@ import uvloop
 
 from gateway import Backend, Client, GatewayError, create_token
 from loadtest.generator.connections import UNFILTERED, Closed, Filter, Frame, open_socket, open_stream
-from loadtest.soak.residents import PUBLIC
+from loadtest.soak.residents import AMPLE_QUOTA, PUBLIC
 from loadtest.soak.tally import PATIENCE_SECONDS, Tally, describe
 
 TENANTS = [f"small{number}" for number in range(50)]
@@ -43,6 +43,7 @@ class Visits:
     async def prepare(self) -> None:
         async with Backend(self.redis_url) as backend:
             for tenant in map(backend.tenant, TENANTS):
+                await tenant.set_quota(**AMPLE_QUOTA)
                 await tenant.join("all", USERS)
                 await tenant.grant("all", ["eng"], write=True)
                 await tenant.add("dm:1", USERS[:10], write=True)

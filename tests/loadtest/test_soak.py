@@ -14,7 +14,7 @@ def test_a_short_soak_passes(tmp_path):
     results = measure(*SHORT, out=tmp_path)
     assert results["faults"] == {}
     kinds = {f"{kind} events" for kind in ("online", "offline", "send", "missed")}
-    kinds |= {"items", "answers", "retractions", "erasings", "flags", "visitors"}
+    kinds |= {"items", "answers", "retractions", "erasings", "flags", "visitors", "quotas"}
     assert results["checked"].keys() == {"deliveries", "visits", "transactions", "approvals", *kinds}
     assert results["checked"]["transactions"] == results["checked"]["approvals"] >= len(results["samples"]) == 8
     assert results["checked"]["online events"] > results["checked"]["offline events"] >= 50  # one for each small tenant
