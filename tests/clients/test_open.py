@@ -143,6 +143,21 @@ async def test_a_suspended_client_is_offline_and_loses_nothing(app, acme):
     await app.shows("room", status="live", messages=["only in the log", "held"])
 
 
+async def test_a_gap_on_a_link_that_stays_open_loads_again(rig, firm, node_project):
+    await firm.set_retention(messages=1)
+    async with running_app(firm, node_project) as app:
+        await app.connect("ada", rig.node.port)
+        await app.open("room", "ada", "eng")
+        await app.shows("room", status="live")
+        rig.relay.refusing = True
+        rig.relay.cut()
+        for number in range(3):
+            await app.post(number, "eng")
+        rig.relay.heal()
+        await app.shows("room", status="live", messages=[0, 1, 2])
+        assert app.loads > 1
+
+
 async def test_a_load_whose_cursor_has_expired_fails_until_it_has_a_newer_one(app, acme, backend):
     await app.call("clients.bob.send", "never stored", {"teams": ["eng"]})
     await acme.set_retention(messages=1)
