@@ -10,6 +10,7 @@ from cyclopts import App
 
 from gateway.cli.options import Redis, open_tenant
 from gateway.sdk.operations import OPERATIONS, Operation
+from gateway.store.audiences.pages import MAX_PAGE
 
 
 def group(word: str) -> App:
@@ -70,3 +71,23 @@ async def here(tenant: str, team: str, /, *, store: Redis = None) -> None:
     """Print the tabs that have entered a team, each as a line of JSON."""
     async with open_tenant(tenant, store) as target:
         print_result(await target.here(team, raw=True))
+
+
+async def log(tenant: str, /, *, team: str | None = None, limit: int = 20, store: Redis = None) -> None:
+    """Print the newest durable messages, newest first, each as a line of JSON.
+
+    Parameters
+    ----------
+    team
+        Only those to this team.
+    limit
+        How many, at most.
+    """
+    async with open_tenant(tenant, store) as target:
+        after = None
+        while True:
+            page = await target.log(team, after=after, limit=min(limit, MAX_PAGE), raw=True)
+            print_result(page.messages)
+            after, limit = page.next, limit - len(page.messages)
+            if not (after and limit):
+                return

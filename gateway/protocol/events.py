@@ -90,11 +90,17 @@ class Delta(msgspec.Struct, array_like=True, gc=False):
         """Which of these users the delta concerns."""
         if self.listed:
             return indexes & {*map(int, self.listed.split())}
-        packed = memoryview(self.bitmap)
-        bits = bitarray(buffer=packed[_STRING_HEADERS.get(packed[0], 1) :], endian="big")
+        bits = self._bits()
         if bits.count() < len(indexes):
             return indexes & {*bits.search(1)}
         return {index for index in indexes if index < len(bits) and bits[index]}
+
+    def count(self) -> int:
+        return self.listed.count(" ") + 1 if self.listed else self._bits().count()
+
+    def _bits(self) -> bitarray:
+        packed = memoryview(self.bitmap)
+        return bitarray(buffer=packed[_STRING_HEADERS.get(packed[0], 1) :], endian="big")
 
 
 class AccessChanged(_StampedEvent, tag="access"):

@@ -13,6 +13,9 @@ Id = str | int | UUID
 MAX_ID_BYTES = 256
 _NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
+EVERYONE = ""
+"""Stands for all of the tenant's users where a team is expected. No team has this id."""
+
 
 def parse_id(value: object, kind: str) -> str:
     """The text of an id. `kind` says in an error what it identifies."""

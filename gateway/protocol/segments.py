@@ -49,12 +49,19 @@ class Active(_Segment, frozen=True):
     lasting: ClassVar[bool] = False
     days: int
 
+    def __str__(self) -> str:
+        return f"active:{self.days}d"
+
 
 class Near(_Segment, frozen=True):
     lasting: ClassVar[bool] = False
     longitude: float
     latitude: float
     meters: float
+
+    def __str__(self) -> str:
+        numbers = (f"{number:.9f}".rstrip("0").rstrip(".") for number in (self.longitude, self.latitude, self.meters))
+        return f"near:{','.join(numbers)}m"
 
 
 Segment = Flag | Bucket | Active | Near

@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import ClassVar, Generic, TypeVar
 
+from gateway.protocol.deltas import net_effect
 from gateway.protocol.errors import BadRequest, Forbidden, Unavailable
 from gateway.protocol.events import ChannelEvent, Delta
 from gateway.protocol.frames import Payload
 from gateway.protocol.subscriptions import Filter
-from gateway.routing.audiences.deltas import net_effect
 from gateway.routing.order.lookups import Lookup
 from gateway.routing.order.pipeline import Pipeline, TenantContext
 from gateway.routing.sockets import Socket

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import anyio.lowlevel
 from bitarray import bitarray
 
+from gateway.protocol.ids import EVERYONE
 from gateway.protocol.messages import Message
 from gateway.store.audiences import resolver
 from gateway.store.script import Scope
@@ -16,7 +17,7 @@ _USERS_PER_TURN = 65_536
 
 async def split_by_presence(scope: Scope, message: Message) -> tuple[list[str], list[str]]:
     """The message's recipients who are online, and those who are not."""
-    teams = [resolver.EVERYONE] if message.all else message.teams
+    teams = [EVERYONE] if message.all else message.teams
     named = dict(zip(message.users, await resolver.profiles(scope, message.users), strict=True))
     known = {profile.user_index: profile.online for profile in named.values() if profile.user_index >= 0}
     readers = await _unite([*await resolver.resolve(scope, teams), [*known]])

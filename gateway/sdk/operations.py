@@ -107,6 +107,8 @@ class TenantOperations:
     publish_many = blocking(Tenant.publish_many)
     retract = _declare("messages", Tenant.retract, "POST /retract", answer="retracted")
     cursor = _declare("messages", Tenant.cursor, "GET /cursor", "cursor", answer="cursor")
+    log = blocking(Tenant.log)
+    trace = _declare("messages", Tenant.trace, "GET /trace", "trace", bulk=True)
     set_retention = _declare("messages", Tenant.set_retention, "PUT /retention")
     set_event_retention = _declare("messages", Tenant.set_event_retention, "PUT /event-retention")
     delete_event_group = _declare("messages", Tenant.delete_event_group, "DELETE /event-groups/{group}")

@@ -21,6 +21,7 @@ from gateway.sdk.items import ItemMethods
 from gateway.sdk.messages import MessageWriter, bad_message
 from gateway.sdk.paging import first_index, optional_id, page_size
 from gateway.sdk.segments import SegmentMethods
+from gateway.sdk.trace import TraceMethods
 from gateway.store import events, here, quotas, withdrawal
 from gateway.store.access import changes as access
 from gateway.store.access.explain import Explanation, explain
@@ -49,7 +50,7 @@ class EnteredTab(msgspec.Struct, frozen=True):
     state: Any
 
 
-class Tenant(ItemMethods, SegmentMethods, ActivityMethods, TransferMethods):
+class Tenant(ItemMethods, SegmentMethods, ActivityMethods, TraceMethods, TransferMethods):
     """Each method raises `BadRequest` before it changes anything, or `Unavailable` if the outcome is unknown."""
 
     def __init__(

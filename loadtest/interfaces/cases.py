@@ -64,6 +64,12 @@ async def sdk(scene: Scene) -> AsyncIterator[Case]:
         Case("publish_many, with ids", lambda: tenant.publish_many(with_ids()), items=10 * size),
         Case("retract", lambda: tenant.retract(retracted[0]), publish_to_retract),
         Case("cursor", tenant.cursor),
+        Case("log", tenant.log, items=100),
+        Case(
+            "trace",
+            partial(tenant.trace, users[0], id="traced"),
+            partial(tenant.publish, 0, teams=["quiet"], id="traced"),
+        ),
         Case("set_item", partial(tenant.set_item, "quiet", "job", DATA)),
         Case("delete_item", partial(tenant.delete_item, "quiet", "job"), partial(tenant.set_item, "quiet", "job", 1)),
         Case("stream_item", stream, partial(tenant.delete_item, "quiet", "answer"), 10 * size),

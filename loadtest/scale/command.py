@@ -13,11 +13,12 @@ from loadtest.scale.compression import compression
 from loadtest.scale.crowds import broadcast, move, resume, tenants, visitors
 from loadtest.scale.segments import segments
 from loadtest.scale.tabs import here, missed, subscriber
+from loadtest.scale.trace import trace
 
 SCENARIOS = {
     scenario.__name__: scenario
     for scenario in (
-        *(access, large, segments, follow),
+        *(access, large, segments, trace, follow),
         *(broadcast, resume, move, tenants, visitors),
         *(subscriber, here, missed, compression, answers),
     )
@@ -33,8 +34,8 @@ def scale(*scenarios: str, share: PositiveFloat = 1, out: Path = OUT) -> None:
     Parameters
     ----------
     scenarios
-        access, large, segments, follow, broadcast, resume, move, tenants, visitors, subscriber, here, missed,
-        compression, answers, or all, which is the default.
+        access, large, segments, trace, follow, broadcast, resume, move, tenants, visitors, subscriber, here,
+        missed, compression, answers, or all, which is the default.
     share
         Of each scenario's full size and duration.
     out

@@ -31,6 +31,13 @@ def test_segments():
     assert 2 * 60_000 / 8 < assigning["bytes"] < 4 * 60_000 / 8
 
 
+def test_trace():
+    [rows] = run("trace", 0.002)
+    assert [row["operation"] for row in rows[::3]] == [
+        f"Trace the oldest of 200 {way}" for way in ("published", "sent")
+    ]
+
+
 def test_broadcast():
     [held], rounds = run("broadcast", 0.004)
     assert (held["sockets"], [row["round"] for row in rounds]) == (200, [1, 2])

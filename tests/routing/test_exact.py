@@ -6,6 +6,7 @@ import random
 import signal
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import product
 
 import pytest
 
@@ -172,6 +173,18 @@ class Run:
         dropped = {kind: [name for name in before[kind] if name not in new.get(kind, ())] for kind in before}
         assert await tab.peer.request(op="unsubscribe", ref=2, **dropped) == {"op": "ok", "ref": 2}
 
+    async def check_traces(self, first, online):
+        for message, user in product(self.messages[first:], USERS):
+            if message.cursor:
+                tab = Tab(user, message.fields.get("tab"), None)
+                teams = tab.hears(message.readers)
+                is_target = user in message.fields.get("users", ()) or not teams.isdisjoint(message.fields["teams"])
+                outcome = "entitled" if tab.frame_for(message, teams) else "excluded" if is_target else "no_access"
+                traced = await self.tenant.trace(user, cursor=message.cursor)
+                assert (traced.outcome, traced.online) == (outcome, user in online)
+                is_unread = not all(message.readers.get(team) for team in message.fields["teams"])
+                assert ("no reader at all" in traced.reason) == (is_unread and outcome == "no_access")
+
     async def check_live(self, tab, first):
         owed = [(tab.frame_for(m, teams := tab.hears(m.readers)), teams) for m in self.messages[first:]]
         owed = [(frame, teams) for frame, teams in owed if frame]
@@ -197,7 +210,7 @@ async def test_a_paused_node_agrees_with_the_model_on_every_delivery(
         stored.make_large()
     tabs = [await run.open() for _ in range(6)]
     for _ in range(4):
-        first = len(run.messages)
+        first, online = len(run.messages), {tab.user for tab in tabs}
         with paused(run.node):
             for _ in range(100):
                 await run.random.choice([run.change, run.change, run.change_segments, *[run.publish] * 3])()
@@ -208,6 +221,7 @@ async def test_a_paused_node_agrees_with_the_model_on_every_delivery(
             if tab.filter is not None and not run.unfinished:
                 await run.resubscribe(tab, run.random.choice(durable))
         tabs += [await run.open(run.random.choice(durable)) for _ in range(3)]
+        await run.check_traces(first, online)
     assert run.checked > 100
 
 

@@ -13,11 +13,11 @@ from gateway.protocol import frames
 from gateway.protocol.cursors import Cursor
 from gateway.protocol.events import Delta
 from gateway.protocol.messages import parse_accepted
+from gateway.protocol.recipients import RecipientRule
 from gateway.protocol.subscriptions import UNFILTERED, Filter
 from gateway.protocol.tokens import Identity
 from gateway.routing.audiences.cache import Audiences
 from gateway.routing.audiences.listener import Listener, frozen
-from gateway.routing.audiences.recipients import RecipientRule
 from gateway.routing.audiences.roster import Roster
 from gateway.routing.catchup.ranges import ReplayRange, route_page
 from gateway.routing.order.access import AccessUpdates

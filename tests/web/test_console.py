@@ -96,6 +96,39 @@ async def test_an_operator_finds_things_by_typing_and_the_url_keeps_the_choice(p
     assert not await overflows_a_phone(page)
 
 
+async def test_a_recent_message_is_traced_for_the_chosen_user(page, node, acme):
+    await acme.add("eng", ["ada", "bob"])
+    await page.goto(f"{node.api_url}/#key={API_KEY}&tenant={acme.name}")
+    await expect(panel(page, "Recent messages")).to_contain_text("The log has no message.")
+    await acme.set_flag("muted", ["bob"])
+    await acme.publish(MARKUP + "x" * 500, teams=["eng"], unless=["flag:muted"], id=MARKUP)
+    await acme.publish("lost", teams=["egn"])
+    await acme.clear_flag("muted", ["bob"])
+    await page.reload()
+    rows, trace = page.locator("#message-rows tr"), panel(page, "Trace")
+    await expect(rows).to_contain_text(["team egn", f"team eng; unless flag:mutedid {MARKUP}"])
+    await rows.last.get_by_role("button").click()
+    await expect(rows.last.get_by_role("button")).to_have_attribute("aria-pressed", "true")
+    await expect(trace).to_contain_text("Choose a user")
+    for user, verdict in ("bob", "ExcludedThe message has flag:muted in unless"), ("ada", "Entitledada could read eng"):
+        await find(page, "user", user)
+        await expect(trace).to_contain_text(verdict)
+    await rows.first.get_by_role("button").click()
+    await page.reload()
+    await expect(trace).to_contain_text("no reader at all of egn")
+    await expect(rows).to_have_count(2)
+    await expect(page.locator("main :is(img, b)")).to_have_count(0)
+    assert not await overflows_a_phone(page)
+
+    await find(page, "team", "eng")
+    await page.get_by_label("Only to the chosen team").check()
+    await expect(rows).to_have_count(1)
+    await acme.retract(MARKUP)
+    await page.reload()
+    await expect(rows).to_contain_text(["lost"])
+    await expect(rows).to_have_count(1)
+
+
 async def test_a_users_sockets_are_listed_from_all_nodes(page, shared_redis, node, start_node, acme, dial, connect):
     second, token = start_node(shared_redis.url, "--lease-seconds", 120), make_token(acme.name, "ada")
     plain, filtered = await connect(node, acme, "ada"), await dial(second)

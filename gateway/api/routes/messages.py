@@ -10,6 +10,7 @@ from gateway.api.router import TENANT_PATH, ApiRouter
 from gateway.protocol import json
 from gateway.protocol.messages import MessageJson
 from gateway.sdk.tenant import Tenant
+from gateway.sdk.trace import LogPage
 
 router = ApiRouter(TENANT_PATH, "messages")
 
@@ -49,3 +50,9 @@ def _split(array: bytes) -> Iterable[bytes]:
         raise TooLarge(f"The request holds more than the limit of {_MAX_MESSAGES:,} messages. Split it up.")
     json.decode(_OUTLINES, array, "request")  # which stops at once on millions of items that are no messages
     return map(bytes, json.decode(_ITEMS, array, "request"))
+
+
+@router.route("GET", "/log", bulk=True)
+async def read_log(tenant: Tenant, team: str | None = None, after: str | None = None, limit: int = 100) -> LogPage:
+    """A page of the durable messages, or of a team's, newest first."""
+    return await tenant.log(team, after=after, limit=limit, raw=True)

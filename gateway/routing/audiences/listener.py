@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Final, NamedTuple, Protocol
 
+from gateway.protocol.deltas import Effect
 from gateway.protocol.errors import BadRequest
 from gateway.protocol.limits import MAX_TEAMS_PER_SOCKET
 from gateway.protocol.messages import Message
 from gateway.protocol.subscriptions import UNFILTERED, Filter
-from gateway.routing.audiences.deltas import Effect
 from gateway.routing.sockets import Socket
 
 _LONGEST_TUPLE = 32

@@ -13,15 +13,16 @@ from itertools import islice
 
 from bitarray import bitarray
 
+from gateway.protocol.deltas import segment_moves
 from gateway.protocol.events import Delta, SegmentChanged
+from gateway.protocol.ids import EVERYONE
 from gateway.protocol.limits import KIB
 from gateway.protocol.segments import Narrowing, Segment
-from gateway.routing.audiences.deltas import segment_moves
 from gateway.routing.audiences.listener import Listener
 from gateway.routing.audiences.roster import Roster
 from gateway.routing.sockets import Socket
 from gateway.routing.turns import run_in_turns
-from gateway.store.audiences.resolver import EVERYONE, resolve_segments
+from gateway.store.audiences.resolver import resolve_segments
 from gateway.store.script import Scope
 
 # The budget of the cached segments, and again of the narrowed audiences. It grows with a tenant's sockets, so the

@@ -8,12 +8,12 @@ from operator import itemgetter
 
 from gateway.protocol import frames
 from gateway.protocol.cursors import Cursor
+from gateway.protocol.deltas import AccessHistory
 from gateway.protocol.frames import Payload
 from gateway.protocol.messages import Message
+from gateway.protocol.recipients import RecipientRule
 from gateway.protocol.segments import Narrowing, Segment
-from gateway.routing.audiences.deltas import AccessHistory
 from gateway.routing.audiences.listener import Listener
-from gateway.routing.audiences.recipients import RecipientRule
 from gateway.routing.audiences.roster import Roster
 from gateway.routing.audiences.segments import SegmentCache
 from gateway.routing.catchup.gaps import gap, team_gap

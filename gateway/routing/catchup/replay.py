@@ -10,11 +10,11 @@ from itertools import islice
 
 from gateway.protocol import frames
 from gateway.protocol.cursors import Cursor
+from gateway.protocol.deltas import AccessHistory, segment_moves
 from gateway.protocol.events import Delta, Logged
 from gateway.protocol.frames import Payload
 from gateway.protocol.messages import Message, parse_stored
 from gateway.routing.audiences.cache import Audiences
-from gateway.routing.audiences.deltas import AccessHistory, segment_moves
 from gateway.routing.audiences.listener import Listener, frozen
 from gateway.routing.catchup.gaps import gap, team_gap
 from gateway.routing.catchup.ranges import ReplayRange, find_unjudged, lasting_segments, route_page

@@ -4,10 +4,10 @@ import sys
 from collections.abc import Callable, Iterator
 
 from gateway.protocol import frames
+from gateway.protocol.deltas import net_effect
 from gateway.protocol.events import Delta
 from gateway.protocol.subscriptions import Filter
 from gateway.routing.audiences.cache import Audiences
-from gateway.routing.audiences.deltas import net_effect
 from gateway.routing.audiences.listener import Difference, Listener
 from gateway.routing.order.lookups import Lookup, Lookups
 from gateway.routing.sockets import Fanout, Socket

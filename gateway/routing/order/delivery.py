@@ -9,9 +9,9 @@ from gateway.protocol import events, frames
 from gateway.protocol.errors import Unavailable
 from gateway.protocol.frames import Close, Payload
 from gateway.protocol.messages import Message
+from gateway.protocol.recipients import Copies, Parts, RecipientRule
 from gateway.routing import metrics
 from gateway.routing.audiences.cache import Audiences
-from gateway.routing.audiences.recipients import Copies, Parts, RecipientRule
 from gateway.routing.catchup.gaps import gap
 from gateway.routing.catchup.replay import Replay
 from gateway.routing.meter import Meter
@@ -34,7 +34,7 @@ class Observer(Protocol):
 
     def apply(self, event: events.ChannelEvent) -> Iterator[None]: ...
 
-    def sent(self, parts: Parts) -> None: ...
+    def sent(self, parts: Parts[Socket]) -> None: ...
 
     def end_lost(self, socket: Socket, deltas: list[events.Delta]) -> None: ...
 
@@ -56,7 +56,7 @@ class Delivery:
         """Every durable message up to here has been queued for the live sockets."""
         self._attachment = attachment
         self._rule = RecipientRule(audiences.of, audiences.roster, audiences.segments.narrow)
-        self._segments = audiences.segments
+        self._roster, self._segments = audiences.roster, audiences.segments
         self._replay = replay
         self._access = access
         self._observer = observer
@@ -66,7 +66,7 @@ class Delivery:
     def route(self, batch: Batch) -> Iterator[None]:
         """Yields between short steps. All of a message's recipients get it in one step."""
         broadcast, of_one_target, frame = self._fanout.broadcast, self._rule.of_one_target, frames.message
-        unite = self._unite_with_copies if self._rule.roster.replayed else self._rule.unite
+        unite = self._unite_with_copies if self._roster.replayed else self._rule.unite
         routed = delivered = size = 0
         step_ends = _DELIVERIES_PER_STEP
         try:
@@ -99,12 +99,12 @@ class Delivery:
                 metrics.MESSAGES.inc(routed)
                 self._meter.count_deliveries(delivered, size)
 
-    def _unite_with_copies(self, message: Message) -> Generator[None, None, Parts]:
+    def _unite_with_copies(self, message: Message) -> Generator[None, None, Parts[Socket]]:
         """The copies go first, so a client that has the message's cursor has them too."""
-        copies: Copies = []
+        copies: Copies[Socket] = []
         parts = yield from self._rule.unite(message, copies)
         for team, sockets in copies:
-            if not message.unreadable and (open_sockets := self._rule.roster.sockets & sockets):
+            if not message.unreadable and (open_sockets := self._roster.sockets & sockets):
                 self._fanout.broadcast(open_sockets, payload := frames.message(message, team, repeat="copy"))
                 self._meter.count_deliveries(len(open_sockets), len(open_sockets) * len(payload.json))
         return parts
@@ -124,11 +124,11 @@ class Delivery:
             case events.Typing():
                 notice = Message(_NO_DATA, [item.team], exclude=[item.user, *item.exclude])
                 for _, sockets, skipped in (yield from self._rule.unite(notice)):
-                    if self._rule.roster.userless:  # a notice names a user, and is not for visitors
-                        sockets = self._rule.roster.with_user.intersection(sockets)
+                    if self._roster.userless:  # a notice names a user, and is not for visitors
+                        sockets = self._roster.with_user.intersection(sockets)
                     self._fanout.broadcast(sockets, frames.typing(item.team, item.user), skipped)
             case Checkpoint():
-                self._fanout.broadcast(self._rule.roster.sockets, frames.pong(self.cursor))
+                self._fanout.broadcast(self._roster.sockets, frames.pong(self.cursor))
             case events.AccessChanged() | events.SegmentChanged() | events.Kicked() | events.Withdrawn():
                 if item.previous != seen.change:
                     raise Restarted("Redis has lost changes of access.")
@@ -153,7 +153,7 @@ class Delivery:
 
     def _kick(self, user: str | None) -> Iterator[None]:
         # Sockets in the lobby are left alone: their admission comes later in the order, and checks their token.
-        roster = self._rule.roster
+        roster = self._roster
         for socket in [*roster.sockets] if user is None else roster.sockets_of([user]):
             socket.close(Close.KICKED, "Disconnected by the backend.")
             yield

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
+from gateway.protocol.deltas import net_effect
 from gateway.protocol.events import Delta
 from gateway.protocol.limits import MAX_TEAMS_PER_SOCKET
 from gateway.protocol.subscriptions import Filter
-from gateway.routing.audiences.deltas import net_effect
 from gateway.routing.audiences.listener import Teams, changed, frozen
 from gateway.routing.audiences.roster import Roster
 from gateway.routing.order.lobby import Lobby

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gateway.protocol.errors import Unavailable
-from gateway.routing.audiences.recipients import Parts
+from gateway.protocol.recipients import Parts
 from gateway.routing.order.pipeline import TenantContext
 from gateway.routing.sockets import Socket
 from gateway.routing.tasks import PacedTask
@@ -43,7 +43,7 @@ class Confirmations:
         # Every node reports who missed a message, since the one that has a recipient's socket may die.
         self._reporter = PacedTask(tenant.spawn, self._report, 0)
 
-    def sent(self, parts: Parts) -> None:
+    def sent(self, parts: Parts[Socket]) -> None:
         """A message with `notify_offline` has been queued for these. The event that names its job comes next."""
         self._sent.append(set[Socket]().union(*(set(sockets).difference(skipped) for _, sockets, skipped in parts)))
         del self._sent[:-_MESSAGES_PER_SCRIPT]

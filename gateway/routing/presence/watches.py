@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from gateway.protocol import frames
+from gateway.protocol.deltas import changed_readers
 from gateway.protocol.errors import BadRequest
 from gateway.protocol.events import AccessChanged, ChannelEvent, PresenceChanged
 from gateway.protocol.frames import Payload
-from gateway.routing.audiences.deltas import changed_readers
 from gateway.routing.feeds import Feed, SharedList
 from gateway.routing.order.pipeline import Pipeline, TenantContext, require_live
 from gateway.routing.sockets import Socket

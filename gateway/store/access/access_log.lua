@@ -164,6 +164,12 @@ function AccessLog.floor()
   return math.max(Tenant.number('access_floor'), is_whole() and 0 or Tenant.number('access_seq'))
 end
 
+-- Whether it has every change of a team since the message with this seq, whoever it touched.
+function AccessLog.has_teams_since(seq)
+  local reaches_back = Tenant.number('access_bytes') > 0 and Tenant.number('access_oldest') < seq
+  return AccessLog.floor() < seq and (reaches_back or not load_notes(false)[1])
+end
+
 local function floors_in(names, indexes, floor)
   local floors = {}
   for i = 1, #indexes do floors[i] = floor end

@@ -14,9 +14,6 @@ _TEAMS_PER_CALL = 256
 _SEGMENTS_PER_CALL = 16
 _USERS_PER_CALL = 1000
 
-EVERYONE = ""
-"""Stands for all of the tenant's users where a team is expected. No team has this id."""
-
 
 class Profile(NamedTuple):
     user_index: int

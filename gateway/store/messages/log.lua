@@ -68,8 +68,10 @@ function Log.append(senders, bodies, tag, authors)
   record.log_credit = record.log_credit - size - count * Log.CREDIT_PER_MESSAGE
   local is_due = record.log_credit < 0 or now >= record.log_due
   local checkpoint = is_due and include('messages/log_trimming').is_checkpoint(count, size)
-  local event =
-    cmsgpack.pack({'logged', record.epoch, record.seq + 1, record.tag, tag, checkpoint, senders, bodies, authors})
+  local last_event = cmsgpack.unpack(record.events) or 0 -- tells a trace which changes of presence came later
+  local event = cmsgpack.pack({
+    'logged', record.epoch, record.seq + 1, record.tag, tag, checkpoint, senders, bodies, authors or false, last_event,
+  })
   local id = string.format('%d-%d', record.seq + count, now)
   if not call('XADD', Log.KEY, 'NOMKSTREAM', id, 'event', event) then
     call('XADD', Log.KEY, id, 'event', event)

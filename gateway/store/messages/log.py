@@ -12,6 +12,7 @@ from gateway.store.script import Scope, Script
 from gateway.store.slices import batches
 
 _SEGMENTS_PER_CALL = 1000
+_MOST_SOUGHT = 20
 
 _POSITION = Script("messages/position", Cursor)
 _RETAIN = Script("messages/retain", bool)
@@ -61,10 +62,15 @@ def parse_entry(packed: bytes) -> Logged | None:
         return None
 
 
-async def read_deltas(attachment: Scope, start: str, last: int, indexes: Sequence[int]) -> DeltaPage:
-    """Who gained and lost teams, flags and buckets. `start` is a seq, or the `next` of the page before."""
-    args = {"from": start, "last": last, "indexes": indexes}
-    following, floors, segment_floors, *entries = await attachment.run(_READ_DELTAS, args)
+async def read_deltas(
+    scope: Scope, start: str, last: int | str, indexes: Sequence[int], names: Sequence[str] = ()
+) -> DeltaPage:
+    """Who gained and lost teams, flags and buckets. `start` is a seq, or the `next` of the page before.
+
+    With `names`, it may leave out the deltas of other teams and segments.
+    """
+    args = {"from": start, "last": last, "indexes": indexes, "names": names if len(names) <= _MOST_SOUGHT else None}
+    following, floors, segment_floors, *entries = await scope.run(_READ_DELTAS, args)
     pairs = zip(entries[::2], entries[1::2], strict=True)
     deltas = [(int(seq), delta) for seq, packed in pairs for delta in _DELTAS.decode(packed)]
     return DeltaPage(deltas, floors, segment_floors, following.decode())

@@ -37,7 +37,7 @@ async def retract(tenant: TenantScope, id: str, sender: str, announce: bool, tea
     args = {"id": id, "sender": sender}
     while (prepared := await tenant.run(_PREPARE, {**args, "announce": announce})).state != "ready":
         if prepared.state == "unindexed":
-            await _index(tenant)
+            await index(tenant)
     given = [Audience(teams=[*teams])] if announce and teams else []
     audiences = [msgspec.json.decode(body, type=Audience) for body in prepared.logged] or given
     audiences = audiences or [msgspec.json.decode(event, type=_SendEvent).message for event in prepared.sent]
@@ -55,7 +55,8 @@ async def erase_words(tenant: TenantScope, users: list[str]) -> None:
         pass
 
 
-async def _index(tenant: TenantScope) -> None:
+async def index(tenant: TenantScope) -> None:
+    """Lets the messages of an earlier format be found by their ids."""
     args: dict[str, object] = {}
     while page := await tenant.run(_INDEX, args):
         name, logged, events = page

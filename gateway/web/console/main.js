@@ -3,6 +3,7 @@ import { byId, onSubmit } from "../common/page.js";
 import { activityPanel } from "./activity.js";
 import { call, forgetKey, keyEvents, storedKey, storeKey } from "./api.js";
 import { choice, choose, markChosen } from "./choice.js";
+import { messagePanels } from "./messages.js";
 import { nodePanel } from "./node.js";
 import { testPublish } from "./publish.js";
 import { teamPanels } from "./teams.js";
@@ -12,7 +13,7 @@ import { userPanels } from "./users.js";
 
 const SEARCH_DELAY_MS = 200;
 
-const panels = [nodePanel, ...tenantPanels, ...teamPanels, ...userPanels, ...usagePanels, activityPanel, testPublish];
+const panels = [nodePanel, ...tenantPanels, ...teamPanels, ...userPanels, ...messagePanels, ...usagePanels, activityPanel, testPublish];
 let isUnlocked = false;
 /** The check of a key that is under way. Locking drops it, so that a late answer cannot unlock. */
 let keyCheck;

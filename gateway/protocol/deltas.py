@@ -58,6 +58,15 @@ def changed_readers(
             yield from ((team, indexes) for team in named)
 
 
+def reader_changes(deltas: Iterable[Delta], teams: Set[str]) -> Iterator[tuple[str, int]]:
+    """By how many readers each delta makes those of the teams that it names grow."""
+    for delta in deltas:
+        if delta.kind in ("gained", "lost"):
+            yield from (
+                (team, delta.count() * (1 if delta.kind == "gained" else -1)) for team in teams & {*delta.teams}
+            )
+
+
 def segment_moves(deltas: Iterable[Delta]) -> Iterator[tuple[Segment, bool, Delta]]:
     """Each flag or bucket that changed, with whether the delta's users entered or left it."""
     for delta in deltas:
