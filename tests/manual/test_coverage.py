@@ -47,6 +47,7 @@ RUN_BY = {
     },
     "segments.md": {"test_segments_and_activity": "python python sh sh"},
     "sizing.md": {"test_the_load_tests_take_the_documented_arguments": "sh"},
+    "tracing.md": {"test_tracing_a_message_to_a_mistyped_team": "sh json"},
     "visitors.md": {"test_a_page_with_only_an_event_source_resumes": "html"},
     "how-to/approval.md": {"test_the_approving_backend": "sh json python"},
     "how-to/django.md": {"test_django": "python sh python"},

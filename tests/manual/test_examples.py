@@ -77,6 +77,15 @@ async def test_publishing_from_the_command_line_and_with_curl(own_redis, start_n
     assert len(receipts[-1]["cursor"]) == len(answer["cursor"])
 
 
+async def test_tracing_a_message_to_a_mistyped_team(own_redis, tmp_path):
+    async with Backend(own_redis.url) as backend:
+        await backend.tenant("acme").add("eng", ["ada"])
+    commands, answer = blocks("tracing.md")
+    output = await run_shell(commands.text, **shell_options(tmp_path, own_redis))
+    _, logged, traced = map(json.loads, output.splitlines())
+    assert (logged["teams"], logged["data"], traced) == (["egn"], "Build passed", json.loads(answer.text))
+
+
 async def test_import_export_and_sync_from_the_command_line(own_redis, tmp_path):
     examples = blocks("sync.md")
     files = [block.text for block in examples if block.language == "csv"]
