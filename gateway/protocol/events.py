@@ -58,7 +58,7 @@ def _parse_all(bodies: list[str], senders: list[str] | str) -> list[Message]:
     return messages
 
 
-class Typing(AnyEvent, tag="typing"):
+class TypingNotice(AnyEvent, tag="typing"):
     team: str
     user: str
     exclude: list[str] = []
@@ -177,7 +177,7 @@ class Restart(AnyEvent, tag="restart"):
 ChannelEvent = (
     Logged
     | Live
-    | Typing
+    | TypingNotice
     | AccessChanged
     | Kicked
     | Withdrawn

@@ -19,7 +19,7 @@ from gateway.sockets.queue import Dropped, Job, Lane, Reply, RequestQueue, TooMa
 from gateway.sockets.services import Services
 from gateway.sockets.session import Session, State
 from gateway.sockets.settings import BYTES_PER_OBSERVE
-from gateway.store.messages.notices import announce_typing
+from gateway.store.messages.publishing import announce_typing
 
 KEEPALIVES = requests.Ping, requests.Confirm, requests.Auth
 """The requests that keep a session alive and its deliveries confirmed. No other request may hold them up."""

@@ -69,7 +69,7 @@ class Batch:
                         self.narrowings.add(message.narrowing)
                 if isinstance(event, events.Logged) and event.checkpoint:
                     self.items.append(Checkpoint())
-            case events.Typing():
+            case events.TypingNotice():
                 self.teams.add(event.team)
             case events.SegmentChanged():
                 self.segment_changes.append(event)

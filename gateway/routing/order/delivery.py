@@ -121,7 +121,7 @@ class Delivery:
                 if (item.first, item.previous_tag) != (seen.seq + 1, seen.tag):
                     raise Restarted("Redis has lost messages from the log.")
                 seen.seq, seen.tag = item.last, item.tag
-            case events.Typing():
+            case events.TypingNotice():
                 notice = Message(_NO_DATA, [item.team], exclude=[item.user, *item.exclude])
                 for _, sockets, skipped in (yield from self._rule.unite(notice)):
                     if self._roster.userless:  # a notice names a user, and is not for visitors

@@ -1,5 +1,6 @@
 """The one path by which messages enter a tenant's order, from backends and from clients."""
 
+import asyncio
 import math
 from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -9,8 +10,10 @@ import msgspec
 from gateway.protocol import json
 from gateway.protocol.cursors import Cursor, format_cursor
 from gateway.protocol.errors import Forbidden, GatewayError, RateLimited, Stale, Unavailable
+from gateway.protocol.events import TypingNotice
 from gateway.protocol.limits import KIB, Limits, Rate
 from gateway.protocol.messages import Message, parse_message
+from gateway.redis.link import Link
 from gateway.store.activity.figures import DAY_MS
 from gateway.store.events import missed
 from gateway.store.group_commit import GroupCommit
@@ -132,6 +135,12 @@ async def authorize(scope: Scope, sender: Sender, teams: Sequence[str], action: 
     while isinstance(verdict := await scope.run(_AUTHORIZE, {**args, "sender": _packed(sender, teams)}), _Unpublished):
         _apply_verdict(sender, verdict)
     sender.is_counted, sender.routes = True, ()
+
+
+def announce_typing(link: Link, scope: TenantScope, epoch: str, team: str, user: str) -> asyncio.Future[int]:
+    """For a notice that the node has judged itself. With the `epoch`, it cannot reach a later tenant of that name."""
+    notice = msgspec.msgpack.encode(TypingNotice(epoch, team, user))
+    return link.call("SPUBLISH", scope.store.keys.of("private", scope.name), notice)
 
 
 def slices(batch: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
