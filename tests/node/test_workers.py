@@ -107,14 +107,16 @@ async def test_a_hung_worker_fails_readiness_for_all_and_is_replaced(start):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
-async def test_a_signal_drains_every_worker(start, crowd, acme, stop, tmp_path):
+async def test_a_signal_drains_every_worker(start, crowd, acme, stop, own_redis, tmp_path):
     node = start("--drain-delay", 0.1, "--drain-spread", 0.1)
     peers, workers = await crowd(node, 30), workers_of(node)
     node.process.send_signal(stop)
     assert {await peer.close_code() for peer in peers} == {1012}
     assert await asyncio.to_thread(node.process.wait) == 0
     assert all(map(is_gone, workers))
-    assert (await acme.recipients(all=True)).online == []
+    attachments = own_redis.client.hkeys("attachments:{acme}")
+    assert attachments and all(name.endswith(b".away") for name in attachments)
+    assert len((await acme.recipients(all=True)).online) == 30  # who have 10 s to come back
     assert "replaced" not in node.log and not [*tmp_path.iterdir()]
 
 
