@@ -51,17 +51,13 @@ _READ = sql.SQL(f"""
         SELECT *, sum(octet_length(body)) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) - octet_length(body) AS before
         FROM (
             SELECT * FROM gateway.outbox
-            WHERE tenant = {{}} AND id >= {{}} AND pg_visible_in_snapshot(transaction_id, {{}}) AND {_WAITS}
+            WHERE tenant = {{}} AND id >= {{}} AND pg_visible_in_snapshot(transaction_id, {{}}) AND {_WAITS} AND {{}}
             ORDER BY id LIMIT {{}}
         ) next
     ) batch WHERE before < {_BATCH_BYTES} ORDER BY id
 """)
 
-_PAGE = sql.SQL(f"""
-    SELECT {_COLUMNS.format("body")} FROM gateway.outbox WHERE tenant = {{}} AND id >= {{}} AND {{}}
-    ORDER BY id LIMIT {BATCH_ROWS}
-""")
-_WITHOUT_CONTENT = sql.SQL(f"kind NOT IN {CONTENT} AND pg_visible_in_snapshot(transaction_id, {{}})")
+_WITHOUT_CONTENT = sql.SQL(f"kind NOT IN {CONTENT}")
 # A name may be written with JSON's escapes, so any backslash is a match too.
 _NAMING = sql.SQL(f"""
     id < {{}} AND kind IN {(*CONTENT, APPLY)}
@@ -156,18 +152,21 @@ class OutboxTable:
 
     async def read(self, position: OutboxPosition, most: int) -> tuple[list[OutboxRow], bool]:
         """The next rows, and whether more may follow."""
-        rows = [*map(OutboxRow._make, await self._fetch(_READ.format(*position, most)))]
+        rows = await self._read(position, sql.SQL("true"), most)
         return rows, len(rows) == most or sum(len(row.body.encode()) for row in rows) >= _BATCH_BYTES
 
     async def read_without_content(self, position: OutboxPosition) -> list[OutboxRow]:
         """The next rows that are neither messages nor items."""
-        query = _PAGE.format(position.tenant, position.first, _WITHOUT_CONTENT.format(position.snapshot))
-        return [*map(OutboxRow._make, await self._fetch(query))]
+        return await self._read(position, _WITHOUT_CONTENT)
 
-    async def read_naming(self, tenant: str, ids: range, names: list[str]) -> list[OutboxRow]:
+    async def read_naming(self, position: OutboxPosition, before: int, names: list[str]) -> list[OutboxRow]:
         """The next messages, items and changes of access whose text may hold one of the names."""
-        query = _PAGE.format(tenant, ids.start, _NAMING.format(ids.stop, names))
-        return [*map(OutboxRow._make, await self._fetch(query))]
+        return await self._read(position, _NAMING.format(before, names))
+
+    async def _read(
+        self, position: OutboxPosition, condition: sql.Composable, most: int = BATCH_ROWS
+    ) -> list[OutboxRow]:
+        return [*map(OutboxRow._make, await self._fetch(_READ.format(*position, condition, most)))]
 
     async def rewrite(self, tenant: str, id: int, body: str) -> None:
         query = sql.SQL("UPDATE gateway.outbox SET body = {} WHERE tenant = {} AND id = {}")

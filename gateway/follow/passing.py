@@ -54,7 +54,7 @@ class Passing:
             while rows := await self.outbox.read_without_content(position._replace(first=max(first, position.first))):
                 first, rows = rows[-1].id + 1, [row for row in rows if row.id not in self._passed]
                 await self._remove(tenant, rows)
-                await self._withdraw(tenant, claim, position.first, rows)
+                await self._withdraw(tenant, claim, position, rows)
                 self._passed.update(row.id for row in rows if row.kind == APPLY)
                 is_outdated |= any(row.reads_queries or row.kind == ERASE for row in rows)
         except BaseException:
@@ -87,7 +87,7 @@ class Passing:
             if any(row.reads_queries and row.id not in self._passed for row in rows):  # too many failed for one try
                 self.offer(rows[0].id)
 
-    async def _withdraw(self, tenant: Tenant, claim: Claim, first: int, rows: list[OutboxRow]) -> None:
+    async def _withdraw(self, tenant: Tenant, claim: Claim, position: OutboxPosition, rows: list[OutboxRow]) -> None:
         readable, ids, users = [], _Latest(), _Latest()
         for row in (row for row in rows if row.kind in WITHDRAWALS):
             with suppress(BadRequest):  # it fails at its place
@@ -99,10 +99,8 @@ class Passing:
                 readable.append(row)
         if not readable:
             return
-        while (ids or users) and (
-            named := await self.outbox.read_naming(tenant.name, range(first, readable[-1].id), [*ids, *users])
-        ):
-            first = named[-1].id + 1
+        while (ids or users) and (named := await self.outbox.read_naming(position, readable[-1].id, [*ids, *users])):
+            position = position._replace(first=named[-1].id + 1)
             if dropped := [row.id for row in named if self._is_withdrawn(row, ids, users)]:
                 await self.outbox.settle(tenant.name, Completed(max(row.queued_at for row in named), dropped))
             for row in named:

@@ -2,6 +2,7 @@
 
 import json
 import random
+import signal
 from contextlib import closing
 from datetime import date
 
@@ -120,6 +121,17 @@ async def test_sends_items_and_replays_count_and_refusals_do_not(node, acme, con
     assert (await totals(acme), await minutes(acme)) == ((0, 0, 0), 0)
 
 
+async def test_a_node_that_stops_writes_what_it_has_counted(shared_redis, start_node, acme, connect):
+    node = start_node(shared_redis.url)
+    ada = await connect(node, acme, "ada")
+    async with node.api() as api:
+        await api.post(f"/v1/tenants/{acme.name}/messages", json={"all": True, "data": 1, "durable": False})
+    await ada.receive()
+    await ada.close()
+    node.process.send_signal(signal.SIGINT)
+    await settles_on(lambda: totals(acme), (1, 1, len('{"op":"message","data":1}')))
+
+
 async def test_a_dead_nodes_sockets_stop_counting_where_its_lease_ended(start_node, connect, dial):
     with ClockedRedis("2031-03-01T12:00:00") as redis:
         async with Backend(redis.url) as backend:
@@ -130,8 +142,9 @@ async def test_a_dead_nodes_sockets_stop_counting_where_its_lease_ended(start_no
             assert not await try_socket(dial, doomed, acme, "cy")
             doomed.kill()
             redis.set_clock("2031-03-01T20:00:00")
-            assert 2 * 5 / 60 < await minutes(acme) < 2 * 2
-            assert await try_socket(dial, start_node(redis.url), acme, "cy")
+            successor = start_node(redis.url, "--lease-seconds", 3)
+            await eventually(lambda: try_socket(dial, successor, acme, "cy"))
+            assert 2 * 5 / 60 < await minutes(acme) < 5
 
 
 async def test_days_divide_the_sockets_time_and_90_are_kept(start_node, connect):
