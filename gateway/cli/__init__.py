@@ -44,7 +44,7 @@ app.command("gateway.cli.operations:flag", help="Set, clear and count flags, for
 app.command("gateway.cli.bucket:bucket", help="Assign users to buckets, for segments such as bucket:homepage=b.")
 app.command("gateway.cli.operations:place", help="Keep users' positions, for segments such as near:13.40,52.52,5km.")
 app.command("gateway.cli.operations:track", help="Count users as active.")
-app.command("gateway.cli.operations:set-quota", help="Limit a tenant's sockets and messages per second.")
+app.command("gateway.cli.operations:set-quota", help="Replace a tenant's quota. What is not given has no limit.")
 app.command("gateway.cli.activity:usage", help="Show a tenant's messages, deliveries and sockets by day.")
 app.command("gateway.cli.activity:stats", help="Show actives, retention, churn and the busiest teams.")
 
