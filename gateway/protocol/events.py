@@ -11,6 +11,7 @@ from gateway.protocol.cursors import format_cursor
 from gateway.protocol.messages import Message, parse_stored
 
 _STRING_HEADERS = {0xD9: 2, 0xDA: 3, 0xDB: 5}
+_MOST_SEARCHED = 4
 
 
 class AnyEvent(msgspec.Struct, array_like=True, gc=False):
@@ -88,6 +89,9 @@ class Delta(msgspec.Struct, array_like=True, gc=False):
 
     def among(self, indexes: Set[int]) -> Set[int]:
         """Which of these users the delta concerns."""
+        if self.listed and len(indexes) <= _MOST_SEARCHED:  # far quicker than parsing a long list
+            listed = f" {self.listed} "
+            return {index for index in indexes if f" {index} " in listed}
         if self.listed:
             return indexes & {*map(int, self.listed.split())}
         bits = self._bits()

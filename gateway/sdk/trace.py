@@ -220,7 +220,8 @@ async def _look_back(scope: TenantScope, user: str, message: Message, found: sto
         segments={*filter(is_in.get, is_in)},
         unread=[team for team, count in readers.items() if not count],
         forgot_teams=floor >= seq and bool(message.teams),
-        forgot_segments=any(floor >= seq for floor in forgotten.values()),
+        # An earlier format logged no changes of flags and buckets.
+        forgot_segments=bool(lasting and found.events is None) or any(each >= seq for each in forgotten.values()),
     )
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.access_model import names
 from tests.support.events import drain, publish_and_die, receive
+from tests.support.indexes import scatter
 from tests.support.segment_model import NOBODY_IN_ANY, change_segments, passes, random_narrowing
 
 USERS = names("u", 8)
@@ -38,6 +39,17 @@ async def test_a_team_with_the_name_of_a_flag_is_another_thing(acme, story):
     await acme.set_flag("beta", ["ada"])
     await acme.add("flag:beta", ["bob"])
     assert [await story(user, cursor) for user in ("ada", "bob")] == [["to the team"], []]
+
+
+async def test_a_large_experiment_is_deleted_in_slices_that_a_replay_undoes(shared_redis, acme, stored, story):
+    await scatter(shared_redis, acme, USERS, range(0, 4_000_000, 500_000))
+    for user in USERS:
+        await acme.set_bucket("home", user, [user])
+    cursor = await acme.cursor()
+    await acme.publish_many({"all": True, "only": [f"bucket:home={user}"], "data": user} for user in USERS)
+    await acme.delete_experiment("home")
+    assert (await acme.experiments(), stored.keys("buckets")) == ({}, [])
+    assert [await story(user, cursor) for user in USERS] == [[user] for user in USERS]
 
 
 async def test_changes_during_a_long_replay_do_not_reach_back(acme, node, connect):

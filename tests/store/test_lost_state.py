@@ -104,6 +104,8 @@ async def test_a_client_that_was_away_for_a_lost_tail_is_told(rig, firm, connect
     for cursor in cursors:
         ada = await connect(rig.other_node, firm, "ada", cursor)
         assert await until_gap(ada, "reset") == []
+    assert [message.data for message in (await firm.log()).messages] == [*range(since)][::-1]
+    assert (await firm.trace("ada", cursor=cursors[1])).outcome == "not_found"
 
     await firm.publish("next", teams=["eng"])
     assert await messages(await connect(rig.node, firm, "ada", ada.cursor), firm) == ["next"]

@@ -71,6 +71,9 @@ async def test_an_old_dump_opens_whole(old, own_redis, start_node, connect, dial
         await acme.set_groups("cy", [], version=6)
         assert (await connect(node, acme, "cy")).welcome["teams"] == ["ops"]
         assert (await quiet.publish("logged", teams=["eng"], id="first")).duplicate
+        assert [message.id for message in (await quiet.log("eng")).messages] == ["first"]
+        traced = await quiet.trace("ada", id="first")
+        assert (traced.outcome, traced.online) == ("entitled", None)
 
         await acme.publish("after", teams=["eng"])
         assert await story(await connect(node, acme, "ada", caught_up), acme) == [0, 1, 2, "after"]

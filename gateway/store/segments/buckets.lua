@@ -50,6 +50,7 @@ function Buckets.collect(experiment, code, target)
   local planes, bits, others = Buckets.planes_of(experiment), {}, key('scratch', 'planes')
   for plane in ipairs(planes) do bits[plane] = bit_of(code, plane) end
   Indexes.combine('AND', target, unpack(Bits.where(planes, bits, 1)))
+  include('budget').spend(#planes * Tenant.number('users') / 4000) -- `combine` counts only what it writes
   local unset = Bits.where(planes, bits, 0)
   if #unset == 0 then return end
   Indexes.combine('OR', others, target, unpack(unset))
