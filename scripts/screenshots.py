@@ -50,15 +50,19 @@ async def main(folder):
         await expect(ben.root.locator(".pointers")).to_have_text("cy")
         await expect(cy.root).to_contain_text("ben is typing")
         await save(chat, folder, "chat")
-        await chat.goto(f"{demo.link('Chat')}static/chat/public.html")
-        await expect(chat.get_by_role("status")).to_have_text("live")
-        await save(chat, folder, "public")
+        async with chat.expect_popup() as opened:
+            await chat.get_by_role("link", name="Public page").click()
+        public = await opened.value
+        await expect(public.get_by_role("status")).to_have_text("live")
+        await save(public, folder, "public")
 
         await console.get_by_role("button", name="generated-history").click()
         await expect(console.locator("#busiest")).to_contain_text("support")
         await console.get_by_label("Find a user").fill("generated-421")
         await console.locator("#user-list").get_by_role("button", name="generated-421", exact=True).click()
         await console.locator("#team-rows").get_by_role("button", name="support").click()
+        await console.get_by_label("Only to the chosen team").check()
+        await console.get_by_role("row").filter(has_text="team support").first.get_by_role("button").click()
         # The demo gives out tokens only for acme, so this user's tab is on a second node.
         with Gateway(demo.redis) as node:
             token = make_token("generated-history", "generated-421")
