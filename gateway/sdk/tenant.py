@@ -163,6 +163,8 @@ class Tenant(ItemMethods, SegmentMethods, ActivityMethods, TraceMethods, Transfe
 
         With `announce` its targets get a `retracted` frame, or `teams` do if the log no longer has it.
         """
+        if not isinstance(announce, bool):
+            raise BadRequest(f"`announce` must be True or False, not {type(announce).__name__}. Give `teams` by name.")
         name, user = parse_id(id, "message"), "" if sender is None else parse_id(sender, "sender")
         fallback = self._check({"teams": parse_ids(() if teams is None else teams, "team"), "data": None}).message.teams
         return await withdrawal.retract(self.scope, name, user, announce, fallback)

@@ -3,10 +3,11 @@
 import asyncio
 import json
 import time
+from functools import partial
 
 import pytest
 
-from gateway import Backend, Conflict, Unavailable
+from gateway import Backend, BadRequest, Conflict, Unavailable
 from gateway.protocol.limits import Limits, Rate
 from gateway.store.messages.publishing import Sender, prepare, publish_one
 from gateway.store.tenants.removal import forget_user
@@ -102,6 +103,7 @@ async def test_no_key_has_a_withdrawn_text_and_no_consumer_misses_it(firm, backe
         await firm.erase_user("a/b")
     assert holding("hunter2") == set()
     assert holding("before") == {"log", "events"}
+    assert "before" in (listed := repr(await firm.log())) and "hunter2" not in listed
     await send(firm, "ada", "after")
     async with backend.events("archive", kinds=["send", "missed"], tenants=[firm.name]) as consumer:
         assert summary(await drain(consumer, firm)) == ["before", *range(3 * (kind == "among sends")), "after"]
@@ -134,23 +136,21 @@ async def test_erasing_tells_any_id_from_those_like_it(firm, holding, user):
 
 
 async def test_erasing_takes_items_and_ends_their_streams(firm, holding):
-    async def has_text():
-        return (await firm.items("ops"))[0].text
+    async def has_text(text):
+        return (await firm.items("doc"))[0].text == text
 
     for team in "eng", "ops":
         changes = [{"op": "set", "key": key, "data": "hunter2", "author": "ada"} for key in range(450)]
         await firm.change_items(team, changes)
     await firm.set_item("eng", "other", "bob's", author="bob")
-    async with firm.stream_item("eng", "empty", author="ada") as answer:
-        await firm.erase_user("ada")
-        assert holding("hunter2") == holding("ada") == set()
-        answer.append("hunter2")  # which opens it anew, still in her name
-    with pytest.raises(Conflict):
-        async with firm.stream_item("ops", "begun", author="ada") as answer:
-            answer.append("hunter2")
-            await eventually(has_text)
-            await firm.erase_user("ada")
-            answer.append(" again")
+    for text in "", "hunter2":
+        with pytest.raises(Conflict):
+            async with firm.stream_item("doc", "answer", author="ada") as answer:
+                answer.append(text)
+                await eventually(partial(has_text, text))
+                await firm.erase_user("ada")
+                assert holding("hunter2") == holding("ada") == set()
+                answer.append("hunter2")
     assert holding("hunter2") == set() and len(await firm.items("eng")) == 1
 
 
@@ -200,6 +200,7 @@ async def test_a_redis_that_loses_the_withdrawal_replays_nothing_from_before(rig
         await (erase_words(firm.scope, ["dee"]) if way == "erasing" else firm.retract("m", announce=False))
         rig.redis.restart()
         assert await story(await connect(rig.node, firm, "ada", start), firm) == ["gap reset"]
+        assert "hunter2" not in repr(await firm.log())
         assert await firm.items("eng") == [] and not (await firm.status()).stale
         async with backend.events("archive", kinds=["reset"], tenants=[firm.name]) as consumer:
             assert (await receive(consumer))[0].kind == "reset"
@@ -258,6 +259,8 @@ async def test_where_a_retraction_is_announced(firm, node, connect):
     for id in "quiet", "logged", "both":
         await firm.publish(id, teams=["eng"], id=id)
     ada, cy = await connect(node, firm, "ada"), await connect(node, firm, "cy")
+    with pytest.raises(BadRequest, match="`announce` must be"):
+        await firm.retract("both", None, ["ops"])
     assert await firm.retract("both", teams=["ops"])
     assert await firm.retract("old", "ada")
     assert not await firm.retract("gone", teams=["ops"])
