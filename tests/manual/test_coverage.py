@@ -60,7 +60,7 @@ RUN_BY = {
     "how-to/sse.md": {"test_a_stock_client_listens_and_resumes": "sh js java"},
     "how-to/streaming.md": {"test_an_answer_survives_a_reload_and_can_be_stopped": "python html"},
     "how-to/testing.md": {"test_the_how_to_passes_whatever_the_shell_has_set": "python python"},
-    "tutorial.md": {"test_every_step_prints_what_the_tutorial_says": "sh " * 9 + "text " * 8},
+    "tutorial.md": {"test_every_step_prints_what_the_tutorial_says": "sh " * 8 + "text " * 7},
 }
 DIAGRAMS = "mermaid"
 

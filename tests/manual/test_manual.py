@@ -51,7 +51,8 @@ def test_the_command_line_page_has_every_command():
     def names(parent):
         return [name for name in parent if not name.startswith("-")]
 
-    rows = re.findall(r"^\| `gateway ([\w-]+) ?([a-z\\|]*)", page("cli.md"), re.M)
+    cells = " ".join(re.findall(r"^\| (`.+?) \| ", page("cli.md"), re.M))
+    rows = re.findall(r"`([\w-]+) ?([a-z\\|]*)`", cells)
     listed = {(command, name) for command, names in rows for name in names.split("\\|")}
     assert listed == {(command, name) for command in names(app) for name in names(app[command]) or [""]}
 
@@ -78,6 +79,16 @@ def test_relative_links_resolve(file):
         if not target.exists() or (anchor and target.suffix == ".md" and anchor not in anchors(target)):
             broken.append(link)
     assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\]\((docs/[\w/-]+\.md)", (ROOT / "README.md").read_text())
+    assert {ROOT / name for name in listed} == set(ROOT.glob("docs/**/*.md"))
+
+
+def test_the_manual_stays_short():
+    words = sum(len(file.read_text().split()) for file in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
+    assert words < 28_000, "Make room: say each thing once, and leave details to --help and to the source."
 
 
 def test_the_architecture_page_names_files_that_exist_and_the_packages_in_their_order():
