@@ -1,4 +1,4 @@
-"""Letting what takes something away pass the rows that wait, for a quota or behind a failure.
+"""Letting what takes something away pass the rows that wait.
 
 A removal of access may come early. Its row stays, and is applied again at its place. A withdrawal is done once, so it
 first takes out of the rows before it what they would bring back.
@@ -36,6 +36,8 @@ class Passing:
     outbox: OutboxTable
     queries: Queries | None
     limits: Limits
+    with_removals: bool
+    """They pass rows that wait for a quota. Behind a failure they keep their place, and only withdrawals pass."""
     _unexamined: int | None = 0
     """The lowest id of a row that may not have been examined."""
     _passed: set[int] = field(default_factory=set)
@@ -53,7 +55,8 @@ class Passing:
         try:
             while rows := await self.outbox.read_without_content(position._replace(first=max(first, position.first))):
                 first, rows = rows[-1].id + 1, [row for row in rows if row.id not in self._passed]
-                await self._remove(tenant, rows)
+                if self.with_removals:
+                    await self._remove(tenant, rows)
                 await self._withdraw(tenant, claim, position, rows)
                 self._passed.update(row.id for row in rows if row.kind == APPLY)
                 is_outdated |= any(row.reads_queries or row.kind == ERASE for row in rows)
