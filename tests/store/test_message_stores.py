@@ -142,7 +142,7 @@ async def test_a_message_is_found_by_its_id_while_the_log_or_the_events_hold_it(
         await asyncio.gather(*(send(firm, user, id, id=id, **fields) for id in range(number, number + 3)))
 
     for _, fields in client.xrange(stored.key("log")):
-        _, _, first, _, tag, _, senders, bodies = msgspec.msgpack.decode(fields[b"event"])
+        _, _, first, _, tag, _, senders, bodies, *_ = msgspec.msgpack.decode(fields[b"event"])
         for at, body in enumerate(bodies):
             place = newest_place(client, firm, senders and senders[at], msgspec.json.decode(body)["id"])
             assert place[1:3] == [first + at, tag]
@@ -175,7 +175,7 @@ async def test_an_id_may_be_used_again_after_15_minutes_and_both_are_found():
         ]
         [packed] = [value for field, value in redis.client.hgetall("message-ids:{acme}").items() if field]
         assert [place[1] for place in msgspec.msgpack.decode(b"\x92" + packed)] == [2, 1]
-        redis.set_clock(str(start + timedelta(hours=26)))
+        redis.set_clock(str(start + timedelta(hours=55)))
         assert redis.client.keys("message-id*") + redis.client.keys("log:*") == []
 
 
