@@ -81,11 +81,10 @@ class Client:
         self._watches = TeamRequests(connection, "unwatch", 0, self._watch_accepted)
         self._entries = TeamRequests(connection, "exit", _STATE_INTERVAL, self._entry_accepted)
         self._observed = TeamRequests(connection, "unobserve", 0, self._observe_accepted)
-        self._subscriptions: Subscriptions | None = None
-        if subscribe is not None:
-            if not isinstance(subscribe, Mapping) or set(subscribe) - {"teams", "prefixes"}:
-                raise BadRequest('`subscribe` must look like {"teams": [...], "prefixes": [...]}.')
-            self._subscriptions = Subscriptions(connection, names_of(**subscribe), self._replace_teams)
+        if subscribe is not None and (not isinstance(subscribe, Mapping) or set(subscribe) - {"teams", "prefixes"}):
+            raise BadRequest('`subscribe` must look like {"teams": [...], "prefixes": [...]}.')
+        names = None if subscribe is None else names_of(**subscribe)
+        self._subscriptions = Subscriptions(connection, names, self._replace_teams)
 
     @property
     def user(self) -> str | None:
@@ -139,11 +138,12 @@ class Client:
         have had a message since then.
         """
         names = names_of(teams, prefixes)
-        await self._in_time("subscribe", self._require_subscriptions().add(names, cursor))
+        await self._in_time("subscribe", self._subscriptions.add(names, cursor))
         return set(filter(matcher(names), self.teams))
 
     async def unsubscribe(self, *, teams: Iterable[Id] = (), prefixes: Iterable[str] = ()) -> None:
-        await self._undo(self._require_subscriptions().remove(names_of(teams, prefixes)))
+        self._subscriptions.check_removable(names := names_of(teams, prefixes))
+        await self._undo(self._subscriptions.remove(names))
 
     async def watch(self, team: Id, users: Iterable[Id] | None = None) -> set[str]:
         """Returns who is online. `presence` frames follow until each call has had its `unwatch`, or access is lost."""
@@ -190,13 +190,18 @@ class Client:
         return [*(self._entries.members(parse_id(team, "team")) or {}).values()]
 
     async def observe(self, team: Id) -> list[Fields]:
-        """Returns the team's items. `items` frames follow until `unobserve`, or until access is lost."""
+        """Returns the team's items. `items` frames follow until each call has had its `unobserve`, or access ends."""
         name = parse_id(team, "team")
+        self._observed.open(name).calls.append(None)
         await self._in_time("observe", self._observed.set(name, {"op": "observe"}))
         return self.items(name)
 
     async def unobserve(self, team: Id) -> None:
-        await self._undo(self._observed.set(parse_id(team, "team"), None))
+        name = parse_id(team, "team")
+        if request := self._observed.teams.get(name):
+            del request.calls[-1:]
+            if not request.calls:
+                await self._undo(self._observed.set(name, None))
 
     def items(self, team: Id) -> list[Fields]:
         """The items of an observed team as they are now, in the order of their keys."""
@@ -238,11 +243,6 @@ class Client:
         # It is decoded again, since a caller's `Raw` may be broken, or end early and add fields to the request.
         return json.decode(_ONE_VALUE, json.encode(value, what, self._encoder), what)
 
-    def _require_subscriptions(self) -> Subscriptions:
-        if not self._subscriptions:
-            raise BadRequest("This client hears every team. Create it with subscribe={} to choose among them.")
-        return self._subscriptions
-
     async def _in_time(self, op: str, request: asyncio.Task[None]) -> None:
         """Waits for a request, but for no longer than the timeout. The request itself goes on."""
         await asyncio.wait([request], timeout=self._timeout)
@@ -260,19 +260,18 @@ class Client:
 
     def _opening(self) -> Fields:
         fields = {"cursor": self._cursor, "tab": self.tab, **self._visit}
-        return {**fields, "subscribe": self._subscriptions.opening(self._cursor)} if self._subscriptions else fields
+        return {**fields, "subscribe": fitting} if (fitting := self._subscriptions.opening(self._cursor)) else fields
 
     def _receive(self, frame: Frame) -> None:
         op, cursor_before = frame["op"], self._cursor
         self._cursor = frame.get("cursor", cursor_before)
-        if "ref" in frame or op == "pong" or (self._subscriptions and self._subscriptions.is_repeat(frame)):
+        if "ref" in frame or op == "pong" or self._subscriptions.is_repeat(frame):
             return
         if op == "access":
             self._rights.apply(frame)
             for team in frame["revoked"]:
-                self._watches.teams.pop(team, None)
-                self._entries.teams.pop(team, None)
-                self._observed.teams.pop(team, None)
+                for requests in self._watches, self._entries, self._observed:
+                    requests.revoke(team)
         elif op == "presence":
             if (online := self._watches.members(frame["team"])) is None:
                 return
@@ -295,8 +294,7 @@ class Client:
         if self._keeps_frames:
             self._unread.add(frame, cursor_before)
         if op == "welcome":
-            is_covered = self._subscriptions.confirmed() if self._subscriptions else lambda _: True
-            self._replace_teams(is_covered, frame, self._was_welcomed)
+            self._replace_teams(self._subscriptions.confirmed(), frame, self._was_welcomed)
             self._user, self._was_welcomed = frame.get("user"), True
             self._connection.start(self._restore(self._connection.socket))
 
@@ -330,6 +328,7 @@ class Client:
             self._receive(Frame.of(op="here", team=team, entered=entered, left=left))
 
     def _observe_accepted(self, team: str, request: TeamRequest, answer: Frame) -> None:
+        request.needs_no_grant = answer.get("public", False)
         if request.members is None:
             request.members = {}
             apply_items(request.members, answer)

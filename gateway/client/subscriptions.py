@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from gateway.client.connection import GatewayConnection
 from gateway.client.received import Fields, Frame
-from gateway.protocol.errors import GatewayError
+from gateway.protocol.errors import BadRequest, GatewayError
 from gateway.protocol.ids import Id, parse_ids
 
 Name = tuple[str, str]
@@ -18,6 +18,7 @@ TeamsListener = Callable[[Matcher, Fields, bool], None]
 
 _OPENING_FILTER_BYTES = 32_000
 _NAMES_PER_REQUEST = 100
+_EVERY_TEAM: Name = "prefixes", ""
 
 
 def names_of(teams: Iterable[Id] = (), prefixes: Iterable[str] = ()) -> list[Name]:
@@ -54,10 +55,12 @@ class _HeldName:
 
 
 class Subscriptions:
-    def __init__(self, connection: GatewayConnection, names: list[Name], on_teams: TeamsListener) -> None:
+    def __init__(self, connection: GatewayConnection, names: list[Name] | None, on_teams: TeamsListener) -> None:
+        """Without `names` it hears all that the user is granted, and can add public teams."""
         self._connection = connection
         self._on_teams = on_teams
-        self._held = {name: _HeldName(count=1, confirmed=True) for name in names}
+        self._hears_all = names is None
+        self._held = {name: _HeldName(count=1, confirmed=True) for name in ([_EVERY_TEAM] if names is None else names)}
         self._unfinished: dict[Name, asyncio.Task[None]] = {}
         """The last unfinished request about each name."""
         self._catch_ups: set[_CatchUp] = set()
@@ -100,12 +103,20 @@ class Subscriptions:
         forget_teams()  # and again at the answer, since an `access` frame may bring the teams back until then
         return self._in_turn(ended, lambda: self._connection.request(lambda: fields, forget_teams))
 
+    def check_removable(self, names: list[Name]) -> None:
+        """Refuses to drop a name that the client would go on hearing without ever having asked for it."""
+        asked_for = {name for name, held in self._select(names).items() if held.count > (name == _EVERY_TEAM)}
+        if self._hears_all and not asked_for.issuperset(names):
+            raise BadRequest("This client hears every team. Create it with subscribe={} to choose among them.")
+
     def confirmed(self) -> Matcher:
         """Tells whether a team is among those that the gateway has confirmed."""
         return matcher(self._confirmed_names())
 
-    def opening(self, cursor: str | None) -> Fields:
+    def opening(self, cursor: str | None) -> Fields | None:
         """The filter that a new link opens with. The names that do not fit follow, and are caught up from `cursor`."""
+        if self._hears_all and len(self._held) == 1:
+            return None
         names = self._confirmed_names()
         sizes = accumulate(len(item.encode()) + 8 for _, item in names)
         rest = names[sum(size <= _OPENING_FILTER_BYTES for size in sizes) :]

@@ -19,7 +19,9 @@ class TeamRequest:
     members: dict[Any, Any] | None = None
     """Who is online or here, from the first answer on."""
     calls: list[list[str] | None] = field(default_factory=list)
-    """The users of each call of `watch` that shares it."""
+    """The users of each call of `watch` that shares it, or None for each `observe`."""
+    needs_no_grant: bool = False
+    """It observes a public team."""
 
 
 class TeamRequests:
@@ -55,6 +57,13 @@ class TeamRequests:
         else:
             self.open(team).wanted = {**fields, "team": team}
         return self._update(team)
+
+    def revoke(self, team: str) -> None:
+        """The socket no longer hears the team. If that may leave the request standing, the gateway's answer decides."""
+        if (request := self.teams.get(team)) and request.needs_no_grant:
+            self.repeat(team)
+        elif request and request.accepted:
+            del self.teams[team]
 
     def repeat(self, team: str) -> None:
         """Makes the request again although this link has accepted it."""

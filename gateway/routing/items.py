@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import msgspec
 from orjson import Fragment, dumps
@@ -86,7 +87,8 @@ class Items(Feed[Contents, _Team]):
         team = await self._join(pipeline, socket, _Team(name), lambda _: None)
         await self._serve(pipeline, socket, team)
         assert team.entries
-        socket.answer(frames.ok(ref, items=Fragment(listed := team.entries.json())))
+        public: dict[str, Any] = {"public": True} if pipeline.settings.public_among([name]) else {}
+        socket.answer(frames.ok(ref, items=Fragment(listed := team.entries.json()), **public))
         return len(listed)
 
     def apply(self, event: ChannelEvent) -> None:

@@ -112,7 +112,7 @@ async def test_a_mistake_is_an_error_and_no_value_is_changed_in_silence(run, nod
         'client.on("new-message", () => {})': 'no event "new-message"',
         "new Client(url, { token, WebSocket, subscriptions: {} })": 'no option "subscriptions"',
         'new Client(url, { token, transports: ["polling"] })': "The transports are",
-        'client.subscribe({ teams: ["eng"] })': "subscribe: {}",
+        'client.unsubscribe({ teams: ["eng"] })': "subscribe: {}",
         'client.send(1, { teams: ["eng"], exclude: ["bob"] })': 'no option "exclude"',
         'client.send(1, { teams: "eng" })': "a list of team ids",
         "client.send(1, { teams: [2 ** 53] })": "safe integer",

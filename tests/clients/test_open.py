@@ -260,11 +260,10 @@ async def test_a_visitor_waits_for_a_tenant_that_redis_has_lost(own_redis, start
 async def test_in_a_public_team_a_user_is_listed_while_they_may_write(app, acme):
     for client in "ada", "bob":
         await app.open(client, client, "public:status", here=True)
-    await app.shows("bob", status="forbidden")
-    assert "subscribe: {}" in await app.evaluate("views.bob.error")
-    await app.shows("ada", status="live", writable=False, here=[])
+        await app.shows(client, status="live", writable=False, here=[])
     await acme.add("public:status", ["ada"], write=True)
     await eventually(lambda: app.evaluate("views.ada.here.length === 1"))
     await acme.remove("public:status", ["ada"])
     await app.post("for all", "public:status")
-    await app.shows("ada", status="live", messages=["for all"], writable=False, here=[])
+    for client in "ada", "bob":
+        await app.shows(client, status="live", messages=["for all"], writable=False, here=[])

@@ -1,6 +1,7 @@
 """Subscriptions, who is here, one tab as the target and writable teams, in both clients."""
 
 import asyncio
+import inspect
 import random
 import secrets
 from collections import Counter
@@ -99,7 +100,54 @@ async def test_a_refused_subscription_does_not_count(start, acme):
     await publish_to_each(acme, "eng")
     assert await heard(ada, acme) == []
     with pytest.raises(BadRequest, match="hears every team"):
-        await (await start()).subscribe(teams=["eng"])
+        await (await start()).unsubscribe(teams=["eng"])
+
+
+@on_every_transport
+async def test_a_client_that_hears_every_team_can_add_a_public_one(start, relay, acme):
+    cursor = await acme.cursor()
+    await acme.publish("before", teams=["public:status", "eng"])
+    ada = await start()
+    await acme.publish("through eng", teams=["public:status", "eng"])
+    await acme.publish("unheard", teams=["public:status"])
+    assert await heard(ada, acme) == ["through eng"]
+    assert await ada.subscribe(teams=["public:status"], cursor=cursor) == {"public:status"}
+    assert await heard(ada, acme) == ["before", "unheard"]
+
+    await go_offline(ada, relay)
+    await acme.grant("developers", ["ops"])
+    await publish_to_each(acme, "eng", "ops", "public:status")
+    relay.refusing = False
+    assert await heard(ada, acme) == ["eng", "ops", "public:status"]
+    await ada.unsubscribe(teams=["public:status"])
+    await publish_to_each(acme, "eng", "public:status")
+    assert await heard(ada, acme) == ["eng"]
+    assert ada.teams == {"eng", "ops"}
+
+
+@on_every_transport
+@pytest.mark.parametrize("is_away", [False, True])
+async def test_the_items_of_a_public_team_outlast_a_grant(start, relay, acme, is_away):
+    teams = "eng", "public:status"
+    await acme.grant("developers", teams)
+    ada = await start()
+    for team in teams * 2:
+        await ada.observe(team)
+    for team in teams:
+        await ada.unobserve(team)
+    if is_away:
+        await go_offline(ada, relay)
+    await acme.leave("developers", ["ada"])
+    relay.refusing = False
+    while not (await until(ada, "access"))["revoked"]:
+        pass
+    for team in teams:
+        await acme.set_item(team, "api", "up")
+
+    async def shown():
+        return [await items if inspect.isawaitable(items := ada.items(team)) else items for team in teams]
+
+    await settles_on(shown, [[], [{"key": "api", "data": "up"}]])
 
 
 @on_every_transport

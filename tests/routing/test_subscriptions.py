@@ -35,10 +35,9 @@ async def test_a_filter_gives_no_access_but_follows_it(acme, node, listen):
     ]
 
 
-async def test_a_socket_without_a_filter_cannot_change_one(acme, node, connect):
+async def test_a_socket_without_a_filter_cannot_drop_a_team(acme, node, connect):
     ada = await connect(node, acme, "ada")
-    for op in "subscribe", "unsubscribe":
-        assert (await ada.request(op=op, ref=1, teams=["eng"]))["code"] == "bad_request"
+    assert (await ada.request(op="unsubscribe", ref=1, teams=["eng"]))["code"] == "bad_request"
 
 
 async def test_a_filter_past_its_limits_is_refused_whole(acme, node, listen):

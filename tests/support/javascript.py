@@ -64,6 +64,15 @@ class NodeClient:
     async def exit(self, team):
         await self.call("exit", team)
 
+    async def observe(self, team):
+        return await self.call("observe", team)
+
+    async def unobserve(self, team):
+        await self.call("unobserve", team)
+
+    async def items(self, team):
+        return await self.call("items", team)
+
     async def close(self):
         await self.call("close")
 

@@ -1,7 +1,6 @@
 """What one socket may hear and do, at the place in the tenant's order that the pipeline has reached. No I/O."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
 from itertools import islice
 from typing import Final, NamedTuple, Protocol
 
@@ -9,7 +8,7 @@ from gateway.protocol.deltas import Effect
 from gateway.protocol.errors import BadRequest
 from gateway.protocol.limits import MAX_TEAMS_PER_SOCKET
 from gateway.protocol.messages import Message
-from gateway.protocol.subscriptions import UNFILTERED, Filter
+from gateway.protocol.subscriptions import Filter
 from gateway.routing.sockets import Socket
 
 _LONGEST_TUPLE = 32
@@ -47,19 +46,10 @@ class TeamIndex(Protocol):
     def move(self, socket: Socket, entered: Collection[str], left: Collection[str]) -> None: ...
 
 
-@dataclass(slots=True)
-class _HeardSince:
-    """After which seq a socket has had each team's messages, so that catching up on a subscription repeats none."""
-
-    start: int
-    """For messages to its user or to all, and for the teams that it did not subscribe to later."""
-    teams: dict[str, int] = field(default_factory=dict)
-
-
 class Listener:
     """A live socket, with the teams that it can read and its filter matches."""
 
-    __slots__ = ("_filter", "_since", "_teams", "_writable", "index", "socket")
+    __slots__ = ("_filter", "_later", "_since", "_teams", "_writable", "index", "socket")
 
     def __init__(
         self, socket: Socket, index: int | None, filter: Filter, teams: Teams, writable: Teams, since: int = 0
@@ -70,7 +60,9 @@ class Listener:
         self._filter = filter
         self._teams = teams
         self._writable = writable
-        self._since = None if filter is UNFILTERED else _HeardSince(since)
+        self._since = since
+        self._later: dict[str, int] | None = None
+        """In place of `_since`, for the teams that it subscribed to later, so that a catch-up repeats no message."""
 
     @property
     def filter(self) -> Filter:
@@ -120,8 +112,8 @@ class Listener:
         dropped = (named - matched) | revoked
         self._move((), dropped, audiences)
         self._writable = changed(self._writable, (), dropped)
-        if since := self._since:
-            since.teams = {team: seq for team, seq in since.teams.items() if team in self._teams}
+        if self._later:
+            self._later = {team: seq for team, seq in self._later.items() if team in self._teams}
         return revoked
 
     def leave_teams(self, most: int, audiences: TeamIndex) -> None:
@@ -141,25 +133,24 @@ class Listener:
 
     def continue_from(self, earlier: "Listener") -> None:
         """The socket has had, or will be replayed, all that it was owed in an earlier pipeline."""
-        self._since = earlier._since
+        self._since, self._later = earlier._since, earlier._later
 
     def hear_since(self, seq: int, teams: Iterable[str] | None = None) -> None:
         """The socket has these teams' messages after that seq. Without `teams`, it is known to have no others."""
-        if self._since and teams is None:
-            self._since = _HeardSince(seq)
-        elif self._since and teams:
-            self._since.teams |= dict.fromkeys(teams, seq)
+        if teams is None:
+            self._since, self._later = seq, None
+        elif teams:
+            self._later = self._later or {}
+            self._later |= dict.fromkeys(teams, seq)
 
     def had_directly(self, message: Message, seq: int) -> bool:
-        """Whether a filtered socket got the message because it was to its user or to all."""
-        assert self._since
+        """Whether the socket got the message because it was to its user or to all."""
         is_for_user = self.index is not None and (message.all or self.socket.identity.user in message.users)
-        return is_for_user and seq > self._since.start
+        return is_for_user and seq > self._since
 
     def subscribed_at(self, seq: int, teams: Iterable[str]) -> set[str]:
-        """Those of the teams that a filtered socket hears, and has been subscribed to since before that message."""
-        assert self._since
-        start, later = self._since.start, self._since.teams
+        """Those of the teams that the socket hears, and has been subscribed to since before that message."""
+        start, later = self._since, self._later or {}
         return {team for team in teams if team in self._teams and seq > later.get(team, start)}
 
     def _move(self, entered: Collection[str], left: Collection[str], audiences: TeamIndex) -> None:

@@ -38,6 +38,8 @@ async def subscribe(
 
 async def unsubscribe(pipeline: Pipeline | None, socket: Socket, ref: frames.Ref, less: Filter) -> None:
     pipeline, listener = await _find_listener(pipeline, socket)
+    if listener.filter is UNFILTERED:
+        raise BadRequest('This socket hears all its teams. To choose among them, give "subscribe" in its auth frame.')
 
     def apply(lookup: Lookup) -> None:
         if revoked := listener.unsubscribe(less, pipeline.audiences, lookup.only_public):
@@ -71,6 +73,4 @@ async def _when_caught_up(pipeline: Pipeline | None, socket: Socket) -> Pipeline
 
 async def _find_listener(pipeline: Pipeline | None, socket: Socket) -> tuple[Pipeline, Listener]:
     pipeline = await _when_caught_up(pipeline, socket)
-    if (listener := pipeline.roster.listeners[socket]).filter is UNFILTERED:
-        raise BadRequest('This socket hears all its teams. To choose among them, give "subscribe" in its auth frame.')
-    return pipeline, listener
+    return pipeline, pipeline.roster.listeners[socket]

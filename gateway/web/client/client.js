@@ -5,7 +5,7 @@ import { Rooms } from "./rooms.js";
 import { Sends } from "./sends.js";
 import { matcher, namesOf, requireFilter, Subscriptions } from "./subscriptions.js";
 import { tabKey, TeamRequests, watchedUsers } from "./team-requests.js";
-import { badRequest, bindMethods, callSafely, copyJson, GatewayError, ignore, isSame, randomId, refuseUnknown, toId, toIds, without } from "./values.js";
+import { bindMethods, callSafely, copyJson, GatewayError, ignore, isSame, randomId, refuseUnknown, toId, toIds, without } from "./values.js";
 
 /** @import { Fields, Link } from "./links.js" */
 /** @import { AcceptListener } from "./team-requests.js" */
@@ -34,7 +34,7 @@ import { badRequest, bindMethods, callSafely, copyJson, GatewayError, ignore, is
 /**
  * @typedef {object} ViewFields
  * @property {"loading" | "live" | "offline" | "forbidden" | "failed"} status
- * @property {any} error Why it has failed or is forbidden, or why the client has ended.
+ * @property {any} error Why it has failed, or why the client has ended.
  * @property {readonly TeamMessage[]} messages
  * @property {readonly Item[]} items
  * @property {readonly string[]} typing The other users who have typed in the last 3 s.
@@ -117,7 +117,7 @@ export class Client {
 
   #connection;
   #sends;
-  /** @type {Subscriptions | undefined} */
+  /** @type {Subscriptions} */
   #subscriptions;
   /** @type {TeamRequests<string>} */
   #watches;
@@ -144,14 +144,14 @@ export class Client {
     const filter = subscribe ? namesOf(subscribe) : options.tenant === undefined ? undefined : [];
     const connection = (this.#connection = new GatewayConnection(url, options, {
       opening: (transport) => {
-        const fitting = this.#subscriptions?.opening(OPENING_FILTER_BYTES[transport], this.cursor);
+        const fitting = this.#subscriptions.opening(OPENING_FILTER_BYTES[transport], this.cursor);
         return { cursor: this.cursor, tab: this.tab, subscribe: fitting };
       },
       onFrame: (frame, text) => this.#receive(frame, text),
       onDown: (state, error) => this.#setState(state, error),
     }));
     this.#sends = new Sends(connection);
-    this.#subscriptions = filter && new Subscriptions(connection, filter, this.#replaceTeams.bind(this));
+    this.#subscriptions = new Subscriptions(connection, filter, this.#replaceTeams.bind(this));
     this.#watches = new TeamRequests(connection, ["watch", "unwatch"], 0, this.#watchAccepted.bind(this));
     this.#entries = new TeamRequests(connection, ["enter", "exit"], STATE_INTERVAL_MS, this.#entryAccepted.bind(this));
     this.#observations = new TeamRequests(connection, ["observe", "unobserve"], 0, this.#observationAccepted.bind(this));
@@ -228,13 +228,15 @@ export class Client {
   async subscribe(filter) {
     const { cursor, ...rest } = requireFilter(filter);
     const names = namesOf(rest);
-    await this.#connection.inTime("subscribe", this.#requireSubscriptions().add(names, cursor ?? undefined));
+    await this.#connection.inTime("subscribe", this.#subscriptions.add(names, cursor ?? undefined));
     return [...this.teams].filter(matcher(names));
   }
 
   /** @param {Filter} filter */
   async unsubscribe(filter) {
-    await this.#undo(this.#requireSubscriptions().remove(namesOf(filter)));
+    const names = namesOf(filter);
+    this.#subscriptions.checkRemovable(names);
+    await this.#undo(this.#subscriptions.remove(names));
   }
 
   /**
@@ -310,14 +312,14 @@ export class Client {
    */
   async observe(team) {
     const name = toId(team, "team");
-    await this.#connection.inTime("observe", this.#observations.hold(name, { isPublic: true }));
+    await this.#connection.inTime("observe", this.#observations.hold(name, { isObserve: true }));
     return this.items(name);
   }
 
   /** @param {Id} team */
   async unobserve(team) {
     const name = toId(team, "team");
-    await this.#undo(this.#observations.release(name, this.#observations.get(name)?.calls.find(({ isPublic }) => isPublic)));
+    await this.#undo(this.#observations.release(name, this.#observations.get(name)?.calls.find(({ isObserve }) => isObserve)));
   }
 
   /**
@@ -349,11 +351,6 @@ export class Client {
 
   close() {
     this.#connection.end(new GatewayError("closed", "The client is closed."));
-  }
-
-  #requireSubscriptions() {
-    if (this.#subscriptions) return this.#subscriptions;
-    throw badRequest("This client hears every team. Create it with the option subscribe: {} to choose among them.");
   }
 
   /**
@@ -392,13 +389,13 @@ export class Client {
   #receive(frame, text = JSON.stringify(frame)) {
     this.cursor = frame.cursor ?? this.cursor;
     if ("ref" in frame || frame.repeat) return this.#rooms.receive(frame);
-    if (this.#subscriptions?.isRepeat(frame)) return;
+    if (this.#subscriptions.isRepeat(frame)) return;
     if (frame.op === "welcome") return this.#welcomed(frame, text);
     if (frame.op === "access") {
       const { granted, revoked, writable = [], read_only = [] } = frame;
       this.teams = new Set(without([...this.teams, ...granted], revoked));
       this.writable = new Set(without([...this.writable, ...writable], [...revoked, ...read_only]));
-      for (const team of revoked) for (const requests of [this.#watches, this.#entries, this.#observations]) requests.forget(team);
+      for (const team of revoked) for (const requests of [this.#watches, this.#entries, this.#observations]) requests.revoke(team);
     } else if (frame.op === "items") {
       const observation = this.#observations.get(frame.team);
       if (!observation?.members) return;
@@ -429,7 +426,7 @@ export class Client {
   #welcomed(frame, text) {
     const isFirst = !this.#wasWelcomed;
     [this.user, this.#wasWelcomed] = [frame.user ?? undefined, true];
-    const change = this.#setTeams(this.#subscriptions?.confirmed() ?? (() => true), frame);
+    const change = this.#setTeams(this.#subscriptions.confirmed(), frame);
     this.#setState("open");
     this.#emit("welcome", frame, text);
     if (change && !isFirst) this.#receive(change);
@@ -482,7 +479,8 @@ export class Client {
   }
 
   /** @type {AcceptListener<Item>} */
-  #observationAccepted(team, request, { items }) {
+  #observationAccepted(team, request, { items, public: isPublic }) {
+    request.needsNoGrant = isPublic;
     if (!request.members) request.members = itemsByKey(items);
     else if (!isSame(items.sort(byKey), this.items(team))) this.#receive({ op: "items", team, items });
   }

@@ -8,7 +8,6 @@ import { callSafely, GatewayError, ignore, isSame } from "./values.js";
 
 const TYPING_SHOWN_MS = 3000;
 const EPOCH_LENGTH = 8;
-const NOT_GRANTED = "The user has no grant for this team. To read a public team, give the client the option subscribe: {}.";
 /** @type {readonly never[]} */
 const NONE = Object.freeze([]);
 
@@ -55,7 +54,6 @@ export class TeamRoom {
   #wake = ignore;
   /** Its share in the observation and the entry of its team. */
   #call = {};
-  #notGranted = new GatewayError("forbidden", NOT_GRANTED);
 
   /**
    * @param {Rooms} rooms
@@ -136,7 +134,7 @@ export class TeamRoom {
     this.#wake();
     const { subscriptions, observations, entries } = this.#rooms;
     for (const requests of [observations, entries]) requests.release(this.#team, this.#call).catch(ignore);
-    if (this.#subscribing) subscriptions?.remove([`=${this.#team}`]).catch(ignore);
+    if (this.#subscribing) subscriptions.remove([`=${this.#team}`]).catch(ignore);
     this.#rooms.remove(this.#team, this);
   }
 
@@ -208,12 +206,12 @@ export class TeamRoom {
   async #subscribe() {
     const [{ subscriptions }, name] = [this.#rooms, `=${this.#team}`];
     try {
-      await (this.#subscribing ??= subscriptions?.add([name]));
+      await (this.#subscribing ??= subscriptions.add([name]));
     } catch (error) {
       this.#subscribing = undefined;
       throw error;
     }
-    await subscriptions?.restored(name);
+    await subscriptions.restored(name);
     this.#isSubscribed = true;
   }
 
@@ -323,8 +321,7 @@ export class TeamRoom {
   /** @param {Partial<View>} [changes] */
   #show(changes) {
     const status = this.#status();
-    const isUnheard = status === "forbidden" && !this.#rooms.subscriptions;
-    const error = status === "failed" ? this.#error : (this.#rooms.connection.failure ?? (isUnheard ? this.#notGranted : undefined));
+    const error = status === "failed" ? this.#error : this.#rooms.connection.failure;
     const view = { ...this.#view, ...changes, status, error, messages: this.#messages.list() };
     if (view.messages.length === 0) view.messages = NONE;
     if (this.#isClosed || Object.entries(view).every(([name, value]) => value === this.#view[/** @type {keyof View} */ (name)])) return;

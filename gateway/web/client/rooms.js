@@ -25,7 +25,7 @@ export class Rooms {
   /**
    * @param {Client} client
    * @param {GatewayConnection} connection
-   * @param {Subscriptions | undefined} subscriptions
+   * @param {Subscriptions} subscriptions
    * @param {TeamRequests<Item>} observations
    * @param {TeamRequests<EnteredTab>} entries
    */

@@ -6,6 +6,7 @@ import { badRequest, ignore, refuseUnknown, toIds } from "./values.js";
 /** @import { Fields } from "./links.js" */
 
 const NAMES_PER_REQUEST = 100;
+const EVERY_TEAM = "^";
 
 /** @typedef {(isCovered: (team: string) => boolean, answer: Fields, afterBreak: boolean) => void} TeamsListener */
 /** @typedef {{count: number, confirmed: boolean, request?: Promise<void>, catchUp?: CatchUp}} HeldName */
@@ -15,6 +16,7 @@ const NAMES_PER_REQUEST = 100;
 export class Subscriptions {
   #connection;
   #onTeams;
+  #hearsAll;
   /** @type {Map<string, HeldName>} */
   #held;
   /** @type {Map<string, Promise<unknown>>} The last unfinished request about each name. */
@@ -24,13 +26,14 @@ export class Subscriptions {
 
   /**
    * @param {GatewayConnection} connection
-   * @param {string[]} names
+   * @param {string[] | undefined} names Without them it hears all that the user is granted, and can add public teams.
    * @param {TeamsListener} onTeams
    */
   constructor(connection, names, onTeams) {
     this.#connection = connection;
     this.#onTeams = onTeams;
-    this.#held = new Map(names.map((name) => [name, { count: 1, confirmed: true }]));
+    this.#hearsAll = !names;
+    this.#held = new Map((names ?? [EVERY_TEAM]).map((name) => [name, { count: 1, confirmed: true }]));
   }
 
   /**
@@ -69,6 +72,15 @@ export class Subscriptions {
   }
 
   /**
+   * Refuses to drop a name that the client would go on hearing without ever having asked for it.
+   * @param {string[]} names
+   */
+  checkRemovable(names) {
+    if (!this.#hearsAll || names.every((name) => (this.#held.get(name)?.count ?? 0) > Number(name === EVERY_TEAM))) return;
+    throw badRequest("This client hears every team. Create it with the option subscribe: {} to choose among them.");
+  }
+
+  /**
    * Resolves once the gateway has a name that did not fit into the opening of the link.
    * @param {string} name
    */
@@ -87,6 +99,7 @@ export class Subscriptions {
    * @param {string | undefined} cursor
    */
   opening(bytes, cursor) {
+    if (this.#hearsAll && this.#held.size === 1) return undefined;
     const rest = this.#confirmedNames().filter((name) => (bytes -= encodeURIComponent(name).length + 8) < 0);
     for (let start = 0; start < rest.length; start += NAMES_PER_REQUEST) {
       const names = rest.slice(start, start + NAMES_PER_REQUEST);

@@ -14,7 +14,8 @@ const MAX_WATCHED_USERS = 1000;
  * @property {Fields} [accepted] What the gateway last accepted.
  * @property {Link} [link] The link on which `accepted` was sent.
  * @property {Map<string, Member>} [members] Who is online or here, or the items, from the first answer on.
- * @property {{users?: string[], isPublic?: boolean}[]} calls The calls and the rooms that share it.
+ * @property {boolean} [needsNoGrant] It observes a public team.
+ * @property {{users?: string[], isObserve?: boolean}[]} calls The calls and the rooms that share it.
  */
 
 /**
@@ -115,6 +116,16 @@ export class TeamRequests {
   /** @param {string} team */
   forget(team) {
     this.#teams.delete(team);
+  }
+
+  /**
+   * The socket no longer hears the team. If that may leave the request standing, the gateway's answer decides.
+   * @param {string} team
+   */
+  revoke(team) {
+    const request = this.#teams.get(team);
+    if (request?.needsNoGrant) this.repeat(team);
+    else if (request?.accepted) this.forget(team);
   }
 
   /**

@@ -70,7 +70,7 @@ export type OpenOptions = {
 export type ViewFields = {
     status: "loading" | "live" | "offline" | "forbidden" | "failed";
     /**
-     * Why it has failed or is forbidden, or why the client has ended.
+     * Why it has failed, or why the client has ended.
      */
     error: any;
     messages: readonly TeamMessage[];
