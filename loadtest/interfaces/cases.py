@@ -87,6 +87,8 @@ async def sdk(scene: Scene) -> AsyncIterator[Case]:
         Case("here", partial(tenant.here, team)),
         Case("delete_event_group", partial(tenant.delete_event_group, "gone")),
         Case("status", tenant.status),
+        Case("set_quota", tenant.set_quota),
+        Case("usage", tenant.usage),
         Case("tenants", scene.backend.tenants),
         Case("disconnect", partial(tenant.disconnect, "gone")),
         Case("erase_user", partial(tenant.erase_user, "gone"), partial(tenant.join, group, ["gone"])),

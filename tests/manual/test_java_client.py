@@ -85,12 +85,19 @@ async def test_the_java_client_renews_confirms_sends_and_acts_on_each_close_code
         await eventually(lambda: not shared_redis.client.keys(f"missed-*{acme.name}*"))
 
         # Its listener blocks while nobody reads the program's output.
-        await acme.publish_many({"users": ["ada"], "data": [number, "x" * 50_000]} for number in range(400))
-        await eventually(lambda: strict.metric('gateway_closes_total{code="4408"}'))
-        numbers = []
-        while len(numbers) < 400:
+        # One message at a time, because a node that fell behind would replay them at the reader's pace.
+        published, numbers = [], []
+
+        async def is_closed_after_another():
+            for _ in range(10):
+                published.append(len(published))
+                await acme.publish([published[-1], "x" * 50_000], users=["ada"])
+            return strict.metric('gateway_closes_total{code="4408"}')
+
+        await eventually(is_closed_after_another)
+        while len(numbers) < len(published):
             numbers += (await phone.frame()).get("data", [])[:1]
-        assert numbers == [*range(400)]
+        assert numbers == published
 
         lines = [f"line {number}" for number in range(12)]
         phone.type(*lines)
