@@ -4,6 +4,7 @@ A removal of access may come early. Its row stays, and is applied again at its p
 first takes out of the rows before it what they would bring back.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from gateway.follow.schedule import Schedule
 from gateway.protocol.changes import Add, Change, Grant, Join, SetGroups
 from gateway.protocol.errors import BadRequest
 from gateway.protocol.limits import Limits
+from gateway.protocol.messages import Audience, MessageJson
 from gateway.sdk.tenant import Tenant
 from gateway.store.access.changes import apply_removals
 from gateway.store.claims import Claim
@@ -104,8 +106,12 @@ class Passing:
             return
         while (ids or users) and (named := await self.outbox.read_naming(position, readable[-1].id, [*ids, *users])):
             position = position._replace(first=named[-1].id + 1)
-            if dropped := [row.id for row in named if self._is_withdrawn(row, ids, users)]:
-                await self.outbox.settle(tenant.name, Completed(max(row.queued_at for row in named), dropped))
+            if dropped := [row for row in named if self._is_withdrawn(row, ids, users)]:
+                for place, new in (await on_thread(_with_audiences, readable, dropped)).items():
+                    await self.outbox.rewrite(tenant.name, readable[place].id, new)
+                    readable[place] = readable[place]._replace(body=new)
+                newest = max(row.queued_at for row in named)
+                await self.outbox.settle(tenant.name, Completed(newest, [row.id for row in dropped]))
             for row in named:
                 if row.kind == APPLY and (body := await on_thread(_without_erased, row, users)):
                     await self.outbox.rewrite(tenant.name, row.id, body)
@@ -133,6 +139,26 @@ async def _read_changes(rows: list[OutboxRow]) -> list[tuple[int, Change]]:
 
 def _may_remove(change: Change) -> bool:
     return not (isinstance(change, Join) or (isinstance(change, Grant | Add) and change.write))
+
+
+def _with_audiences(withdrawals: list[OutboxRow], dropped: list[OutboxRow]) -> dict[int, str]:
+    """New bodies, by their places, for the retractions that would have announced the dropped messages."""
+    by_id = defaultdict[str, list[int]](list)
+    retractions = {place: row.retraction() for place, row in enumerate(withdrawals) if row.kind == RETRACT}
+    for place, retraction in retractions.items():
+        if retraction.announce and not retraction.sender:
+            by_id[retraction.id].append(place)
+    changed = set[int]()
+    for row in (row for row in dropped if row.kind == PUBLISH):
+        id = msgspec.json.decode(row.body, type=MessageJson).id
+        later = (place for place in by_id[str(id)] if withdrawals[place].id > row.id)
+        if id is None or (first := next(later, None)) is None:
+            continue
+        audience, known = msgspec.json.decode(row.body, type=Audience), retractions[first].unpublished
+        if audience not in known:
+            retractions[first] = retractions[first]._replace(unpublished=[*known, audience])
+            changed.add(first)
+    return {place: msgspec.json.encode(retractions[place]).decode() for place in changed}
 
 
 def _without_erased(row: OutboxRow, users: _Latest) -> str | None:

@@ -1,5 +1,6 @@
 """The rows of the outbox, and what they ask for."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,6 +10,7 @@ from gateway.protocol.changes import Change, parse_changes
 from gateway.protocol.ids import parse_id, parse_ids
 from gateway.protocol.items import DeleteItem, SetItem, check_changes
 from gateway.protocol.limits import Limits
+from gateway.protocol.messages import Audience
 from gateway.store.items.changes import Post
 
 PUBLISH, APPLY, REFRESH = "publish", "apply", "refresh"
@@ -42,6 +44,8 @@ class Retraction(NamedTuple):
     """Empty for a backend."""
     announce: bool
     teams: list[str]
+    unpublished: Sequence[Audience] = ()
+    """The audiences of the waiting messages that it has passed. Pages may have loaded those from the database."""
 
 
 _PART = msgspec.json.Decoder(Part)
@@ -75,9 +79,9 @@ class OutboxRow(NamedTuple):
         return post
 
     def retraction(self) -> Retraction:
-        id, sender, announce, teams = json.decode(_RETRACTION, self.body.encode(), "retraction")
+        id, sender, announce, teams, unpublished = json.decode(_RETRACTION, self.body.encode(), "retraction")
         sender = sender and parse_id(sender, "sender")
-        return Retraction(parse_id(id, "message"), sender, announce, parse_ids(teams, "team"))
+        return Retraction(parse_id(id, "message"), sender, announce, parse_ids(teams, "team"), unpublished)
 
     def user(self) -> str:
         """Whom it disconnects or erases."""

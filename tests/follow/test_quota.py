@@ -67,6 +67,32 @@ async def test_removals_and_withdrawals_pass_the_rows_that_wait(app, follow, acm
     assert await acme.items("eng") == []
 
 
+async def test_a_retraction_is_announced_to_the_audience_of_a_message_that_still_waits(
+    app, follow, acme, node, connect
+):
+    """Their pages may have loaded it from the database."""
+    app.seed()
+    follow()
+    await app.followed()
+    await acme.set_quota(messages_per_second=0.01)
+    await acme.publish(0, teams=["unheard"])
+    ada, bob = await connect(node, acme, "ada"), await connect(node, acme, "bob")
+    app.publish("waits", teams=["eng"])
+    app.publish("not for bob", teams=["eng"], exclude=["bob"], id=7)
+    app.publish("for both", teams=["eng"], id="both")
+    for call in "retract(%s, '7', teams => '{eng}')", "retract(%s, 'both')":
+        app.run(f"SELECT gateway.{call}", acme.name)
+
+    for peer, ids in (ada, ["7", "both"]), (bob, ["both"]):
+        frames = [await peer.receive() for _ in ids]
+        assert [(frame["op"], frame["team"], frame["id"]) for frame in frames] == [
+            ("retracted", "eng", id) for id in ids
+        ]
+    await acme.set_quota()
+    await app.drained()
+    assert await ada.data(acme) == ["waits"]
+
+
 async def test_an_earlier_row_does_not_give_back_what_was_removed_early(app, follow, acme):
     follow(queries=())
     app.apply(join("developers", "ada"))

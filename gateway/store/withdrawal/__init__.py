@@ -32,14 +32,21 @@ _ERASE = Script[_Progress]("withdrawal/erase", _Progress)  # type: ignore[arg-ty
 _INDEX = Script[list[Any] | None]("withdrawal/index")
 
 
-async def retract(tenant: TenantScope, id: str, sender: str, announce: bool, teams: Sequence[str]) -> bool:
-    """`sender` is empty for a backend."""
+async def retract(
+    tenant: TenantScope,
+    id: str,
+    sender: str,
+    announce: bool,
+    teams: Sequence[str],
+    unpublished: Sequence[Audience] = (),
+) -> bool:
+    """`sender` is empty for a backend. `unpublished` are the audiences of messages that will never reach the log."""
     args = {"id": id, "sender": sender}
     while (prepared := await tenant.run(_PREPARE, {**args, "announce": announce})).state != "ready":
         if prepared.state == "unindexed":
             await index(tenant)
-    given = [Audience(teams=[*teams])] if announce and teams else []
-    audiences = [msgspec.json.decode(body, type=Audience) for body in prepared.logged] or given
+    given = [*unpublished] or ([Audience(teams=[*teams])] if announce and teams else [])
+    audiences = [*unpublished, *(msgspec.json.decode(body, type=Audience) for body in prepared.logged)] or given
     audiences = audiences or [msgspec.json.decode(event, type=_SendEvent).message for event in prepared.sent]
     announcements = {
         "announcements": [*{retraction(audience, id, sender) for audience in audiences}],
