@@ -62,6 +62,9 @@ async def test_components_share_a_client_in_strict_mode(node_project, node, acme
         await expect(field).to_be_disabled()
         assert len(sockets) == 1 and loads == ["eng", "eng", "news"]
 
+        await page.evaluate("() => show('ada', ['eng', '', 'é'.repeat(200)])")
+        await expect(page.get_by_role("status")).to_have_text(["live", "failed", "failed"])
+
         user = "bob"
         await page.evaluate("() => show('bob', ['eng'])")
         await expect(page.get_by_role("status")).to_have_text("forbidden")

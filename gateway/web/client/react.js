@@ -3,6 +3,7 @@
 import { createContext, createElement, useContext, useEffect, useRef, useState } from "react";
 import { Client } from "./client.js";
 import { FIRST_VIEW } from "./room.js";
+import { toId } from "./values.js";
 
 /** @import { ReactElement, ReactNode } from "react" */
 /** @import { Id, OpenOptions, Options, View } from "./client.js" */
@@ -48,7 +49,7 @@ export function useClient() {
 
 /**
  * The view of `client.open(team, options)`, for as long as the component is mounted.
- * @param {Id | null | undefined} team Without one, the view stays "loading".
+ * @param {Id | null | undefined} team Without one, the view stays "loading". A malformed one has "failed".
  * @param {OpenOptions} [options]
  * @returns {View}
  */
@@ -58,6 +59,12 @@ export function useTeam(team, { load, ...options } = {}) {
   const [shown, setShown] = useState({ client, team, view: FIRST_VIEW });
   useEffect(() => {
     if (!client || team === null || team === undefined) return;
+    try {
+      toId(team, "team");
+    } catch (error) {
+      // An id often comes from the URL, and an error in an effect would unmount the whole app.
+      return setShown({ client, team, view: Object.freeze({ ...FIRST_VIEW, status: "failed", error }) });
+    }
     const room = client.open(team, { ...options, load: load && ((asked) => (newestLoad.current ?? load)(asked)) });
     room.subscribe((view) => setShown({ client, team, view }));
     return () => {

@@ -15,7 +15,7 @@ export declare function GatewayProvider({ children, ...props }: Options & {
 export declare function useClient(): Client | null;
 /**
  * The view of `client.open(team, options)`, for as long as the component is mounted.
- * @param {Id | null | undefined} team Without one, the view stays "loading".
+ * @param {Id | null | undefined} team Without one, the view stays "loading". A malformed one has "failed".
  * @param {OpenOptions} [options]
  * @returns {View}
  */
