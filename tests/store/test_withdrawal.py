@@ -140,16 +140,16 @@ async def test_erasing_takes_items_and_ends_their_streams(firm, holding):
         return (await firm.items("doc"))[0].text == text
 
     for team in "eng", "ops":
-        changes = [{"op": "set", "key": key, "data": "hunter2", "author": "ada"} for key in range(450)]
+        changes = [{"op": "set", "key": key, "data": "hunter2", "author": "mallory"} for key in range(450)]
         await firm.change_items(team, changes)
     await firm.set_item("eng", "other", "bob's", author="bob")
     for text in "", "hunter2":
         with pytest.raises(Conflict):
-            async with firm.stream_item("doc", "answer", author="ada") as answer:
+            async with firm.stream_item("doc", "answer", author="mallory") as answer:
                 answer.append(text)
                 await eventually(partial(has_text, text))
-                await firm.erase_user("ada")
-                assert holding("hunter2") == holding("ada") == set()
+                await firm.erase_user("mallory")
+                assert holding("hunter2") == holding("mallory") == set()
                 answer.append("hunter2")
     assert holding("hunter2") == set() and len(await firm.items("eng")) == 1
 
