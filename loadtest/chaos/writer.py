@@ -236,7 +236,9 @@ class Writer:
         held = self._access.sure
         wanted = held - self._removed
         wanted -= {edge for edge in wanted if _read_edge(edge) not in wanted}
-        sync = partial(until_done(self.tenant.sync), _source(wanted), allow_empty=True, allow_removals=True)
+        # A sync of which Redis has lost a part says so with a conflict, and is to be run again.
+        repeated = tenacity.retry(retry=tenacity.retry_if_exception_type(Conflict))(until_done(self.tenant.sync))
+        sync = partial(repeated, _source(wanted), allow_empty=True, allow_removals=True)
         await self._take_step(sync, dict.fromkeys(held - wanted, False), removes=True)
 
     def _new_message(self, kind: Kind, targets: dict[str, Any], sender: str | None = None) -> Message:
