@@ -129,19 +129,26 @@ class PresenceChanged(AnyEvent, tag="presence"):
     users: list[str]
 
 
-class HereChanged(AnyEvent, tag="here"):
+class MirroredChange(AnyEvent):
+    """Nodes apply it to their copy of a list, so it counts only if it comes from the server that they read."""
+
+    server: str
+    """A deposed primary that wakes may run a call that was stuck, and a Cluster passes its event on."""
+
+
+class HereChanged(MirroredChange, tag="here"):
     changes: list[tuple[str, str, str]]
     """Each is a team, a user and their tab with a newline between, and that tab's JSON, or nothing if it has left."""
 
 
-class ItemsChanged(AnyEvent, tag="items"):
+class ItemsChanged(MirroredChange, tag="items"):
     wait: int | bool
     """The ms until one of the tenant's items may expire or be abandoned, or False if it has none."""
     teams: list[tuple[str, str]]
     """Each with the JSON of its changes."""
 
 
-class ItemsDropped(AnyEvent, tag="items-dropped"):
+class ItemsDropped(MirroredChange, tag="items-dropped"):
     """All of the tenant's items are gone."""
 
 

@@ -1,8 +1,10 @@
 """What observers get, and until when."""
 
 import asyncio
+import json
 
 import pytest
+from msgspec import msgpack
 
 from gateway import Client, Forbidden, Raw, Stale
 from loadtest.chaos.items import stored_items
@@ -198,3 +200,23 @@ async def test_the_python_client_keeps_the_items_through_a_lost_socket(node, acm
         assert answer.cancelled
         await acme.leave("developers", ["ada"])
         await eventually(lambda: not client.items("eng"))
+
+
+async def test_changes_from_a_deposed_primary_are_ignored(node, acme, stored, connect):
+    """A Cluster passes on the events of a call that was stuck in such a server, and has been retried elsewhere."""
+    ada = await connect(node, acme, "ada")
+    await acme.change_items("eng", [append := {"op": "append", "key": "answer", "offset": 0, "text": "once"}])
+    listed = await ada.request(op="observe", ref=1, team="eng")
+    await ada.request(op="enter", ref=2, team="eng")
+    epoch, server = (field.decode() for field in stored.client.hmget(stored.key("tenant"), "epoch", "server"))
+
+    def emit(kind, source, *fields):
+        stored.client.execute_command("SPUBLISH", stored.key("private"), msgpack.encode([kind, epoch, source, *fields]))
+
+    emit("items", "deposed", False, [["eng", json.dumps([append])]])
+    emit("items-dropped", "deposed")
+    emit("here", "deposed", [["eng", "bob\nt", '{"user":"bob","tab":"t","state":null}']])
+    assert await ada.frames(acme) == []
+    assert await ada.request(op="observe", ref=1, team="eng") == listed
+    emit("items-dropped", server)
+    assert await ada.frames(acme) == [changes({"op": "delete", "key": "answer"})]

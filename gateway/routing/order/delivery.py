@@ -141,6 +141,8 @@ class Delivery:
                 elif isinstance(item, events.AccessChanged) and not seen.stale:
                     yield from self._observer.apply(item)
                     yield from self._access.apply(item.deltas)
+            case events.MirroredChange() if item.server != self._attachment.server:
+                pass
             case (
                 events.PresenceChanged() | events.HereChanged() | events.ConfirmationsWanted() | events.SocketsWanted()
             ):

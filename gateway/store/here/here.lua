@@ -39,7 +39,7 @@ end
 
 -- Tells the nodes what this script has put and removed.
 function Here.announce()
-  if #changes > 0 then Tenant.emit('here', changes) end
+  if #changes > 0 then Tenant.emit('here', args.server, changes) end
   changes = {}
 end
 

@@ -35,7 +35,7 @@ end
 function Items.drop(command)
   call(command, HASH, INDEX, DUE)
   if packed then call('HDEL', Tenant.KEY, 'items') end
-  if packed and Tenant.record then Tenant.emit('items-dropped') end
+  if packed and Tenant.record then Tenant.emit('items-dropped', args.server) end
   begin_empty()
 end
 
@@ -254,7 +254,7 @@ function Items.save()
     begin_empty()
   end
   for i, name in ipairs(told_teams) do told_teams[i] = {name, '[' .. table.concat(told[name], ',') .. ']'} end
-  if #told_teams > 0 then Tenant.emit('items', Items.wait(), told_teams) end
+  if #told_teams > 0 then Tenant.emit('items', args.server, Items.wait(), told_teams) end
 end
 
 return Items

@@ -34,6 +34,7 @@ class Attachment:
 
     def __init__(self, link: Link, anchor: str, name: str) -> None:
         self.name = name
+        self.server = link.server_id
         self.seen = Seen()
         self.markers = itertools.count(ATTACH_MARKER + 1)
         self.draining = False
