@@ -38,8 +38,8 @@ class Passing:
     outbox: OutboxTable
     queries: Queries | None
     limits: Limits
-    with_removals: bool
-    """They pass rows that wait for a quota. Behind a failure they keep their place, and only withdrawals pass."""
+    with_applies: bool
+    """An `apply`'s removals pass rows that wait for a quota. Behind a failure they keep their place."""
     _unexamined: int | None = 0
     """The lowest id of a row that may not have been examined."""
     _passed: set[int] = field(default_factory=set)
@@ -57,8 +57,7 @@ class Passing:
         try:
             while rows := await self.outbox.read_without_content(position._replace(first=max(first, position.first))):
                 first, rows = rows[-1].id + 1, [row for row in rows if row.id not in self._passed]
-                if self.with_removals:
-                    await self._remove(tenant, rows)
+                await self._remove(tenant, [row for row in rows if self.with_applies or row.kind != APPLY])
                 await self._withdraw(tenant, claim, position, rows)
                 self._passed.update(row.id for row in rows if row.kind == APPLY)
                 is_outdated |= any(row.reads_queries or row.kind == ERASE for row in rows)

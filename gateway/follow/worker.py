@@ -62,7 +62,7 @@ class TenantWorker:
         self._has_lost_writes = False
         """Until a sync has made up for them."""
         self._is_blocked = False
-        """Its next row cannot go on for a reason that may last, though Redis still takes withdrawals."""
+        """Its next row cannot go on for a reason that may last, though Redis still takes removals."""
         self._passing: Passing | None = None
         """From when rows have had to wait, until none is left."""
         self._batch_rows = BATCH_ROWS
@@ -158,7 +158,7 @@ class TenantWorker:
         except QuotaSpent as spent:
             # Reading whole batches for the few rows that the quota takes would cost the other tenants.
             self.failure, self._is_blocked, self._batch_rows = None, False, min(3 * spent.share, BATCH_ROWS)
-            await self._pass_waiting_rows(tenant, with_removals=True)
+            await self._pass_waiting_rows(tenant, with_applies=True)
             await anyio.sleep(min(spent.seconds, _LONGEST_QUOTA_WAIT))
             return
         self._batch_rows = min(2 * self._batch_rows, BATCH_ROWS)
@@ -182,11 +182,11 @@ class TenantWorker:
         if stop:
             raise stop
 
-    async def _pass_waiting_rows(self, tenant: Tenant, *, with_removals: bool) -> None:
+    async def _pass_waiting_rows(self, tenant: Tenant, *, with_applies: bool) -> None:
         resources = self._resources
         assert self._claim
-        if not self._passing or self._passing.with_removals != with_removals:
-            self._passing = Passing(resources.outbox, resources.queries, resources.backend.limits, with_removals)
+        if not self._passing or self._passing.with_applies != with_applies:
+            self._passing = Passing(resources.outbox, resources.queries, resources.backend.limits, with_applies)
         if await self._passing.run(tenant, self._claim, self._backlog_position()) and self._schedule.holds_moves:
             self._forget_schedule()
 
@@ -230,7 +230,7 @@ class TenantWorker:
         if before.exists:
             await finish_interrupted(scope)
         if self._is_blocked:
-            await self._pass_waiting_rows(tenant, with_removals=False)
+            await self._pass_waiting_rows(tenant, with_applies=False)
         if resources.queries and (before.needs_load or time.monotonic() >= self._sync_at):
             async with resources.syncs.take(self.name, self.has_sockets or self.waiting_since < math.inf):
                 await self._sync(self._refresher(tenant, resources.queries), before)

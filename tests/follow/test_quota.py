@@ -56,7 +56,7 @@ async def test_removals_and_withdrawals_pass_the_rows_that_wait(app, follow, acm
     assert await dee.close_code() == 4403
     assert [(await ada.receive())["op"] for _ in range(2)] == ["message", "retracted"]
     kept = ["developers"] * (obstacle == "failure")
-    assert [(await acme.user(user)).groups for user in ("bob", "cy", "fay")] == [kept, kept, []]
+    assert [(await acme.user(user)).groups for user in ("bob", "cy", "fay")] == [[], kept, []]
     await eventually(lambda: app.waiting() == 5 + (obstacle == "failure"))
 
     await acme.set_quota()
