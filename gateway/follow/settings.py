@@ -16,7 +16,7 @@ class FollowSettings:
     """A query for tenant,team,user[,write]. Without it, direct members are left alone."""
     sync_seconds: float = 60
     """Pause between two rounds that compare every tenant with the queries."""
-    poll_seconds: float = 0.08
+    poll_seconds: float = 0.1
     """Pause between two looks at the outbox when all is quiet."""
     query_timeout: float = 120
     """Seconds after which one of the queries counts as failed."""

@@ -32,7 +32,7 @@ from loadtest.outbox.scene import PATIENCE, log_in, set_up, until
 _PER_TRANSACTION = 100
 _SMALL_TENANT_USERS = 10
 _WRITERS = 32
-_SECONDS_TO_SLOWEST_POLL = 4.1
+_SECONDS_TO_SLOWEST_POLL = 5.1
 _QUERIES = "--members", "TABLE members", "--grants", "TABLE grants", "--sync-seconds", 100_000
 
 # Each user is in one of 100 groups, all of which are within the group that is granted the team.
